@@ -1,0 +1,5 @@
+base: ../dafe_occduke.yaml
+model:
+  options: {rfe: False}
+data:
+  save_dir: log/dafe_no_rfe

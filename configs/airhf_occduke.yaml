@@ -1,0 +1,6 @@
+base: airhf_market.yaml
+
+data:
+  sources: [occluded_duke]
+  targets: [occluded_duke]
+  save_dir: log/airhf_occduke

@@ -1,0 +1,5 @@
+import sys
+
+from torchreid_occ.cli import main
+
+sys.exit(main())

@@ -1,0 +1,71 @@
+"""Training batches: decoded once within a memory budget, and augmented as whole uint8 batches."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from torchreid_occ.console import progress
+from torchreid_occ.data.augmentation import Augmentation
+from torchreid_occ.data.sampler import EpochSampler
+from torchreid_occ.images import Pixels, read_batch
+
+Batch = dict[str, torch.Tensor]
+
+
+class ImageCache:
+    """Filled before any worker starts, so that forked workers share the one copy."""
+
+    def __init__(self, paths: Sequence[str], height: int, width: int, budget_gb: float) -> None:
+        self.paths, self.size = paths, (height, width)
+        count = min(len(paths), int(budget_gb * 2**30 / (height * width * 3)))
+        self.pixels = np.empty((count, height, width, 3), np.uint8)
+        for start in progress(range(0, count, 256), "Decoding", unit_scale=256):
+            self.pixels[start : start + 256] = read_batch(paths[start : min(start + 256, count)], height, width)
+
+    def __getitem__(self, indices: np.ndarray) -> Pixels:
+        cached = indices < len(self.pixels)
+        if cached.all():
+            return self.pixels[indices]
+        batch = np.empty((len(indices), *self.size, 3), np.uint8)
+        batch[cached] = self.pixels[indices[cached]]
+        batch[~cached] = read_batch([self.paths[index] for index in indices[~cached]], *self.size)
+        return batch
+
+
+class TrainingBatches(Dataset[Batch]):
+    """A batch depends on the seed, the epoch and the step alone, not on workers or on where a run resumed."""
+
+    def __init__(
+        self, images: ImageCache, sampler: EpochSampler, augmentation: Augmentation, workers: int = 0, pin: bool = False
+    ) -> None:
+        self.images, self.sampler, self.augmentation = images, sampler, augmentation
+        self.identities = torch.tensor([item[1] for item in sampler.items])
+        self.workers, self.pin = workers, pin
+
+    def __getitem__(self, ticket: tuple[int, int, np.ndarray]) -> Batch:
+        epoch, step, indices = ticket
+        rng = np.random.default_rng([self.sampler.seed, epoch, step, self.sampler.rank, 1])
+        return {"img": torch.from_numpy(self.augmentation(self.images[indices], rng)), "pid": self.identities[indices]}
+
+    def steps(self, epoch: int) -> int:
+        return len(self.sampler.batches(epoch))
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
+        """Batches whose `img` is uint8, (B, H, W, 3) or (B, views, H, W, 3)."""
+        tickets: Any = [(epoch, step, indices) for step, indices in enumerate(self.sampler.batches(epoch))]
+        yield from DataLoader(
+            self,
+            batch_size=None,
+            sampler=tickets[first_step:],
+            num_workers=self.workers,
+            pin_memory=self.pin,
+            worker_init_fn=_one_thread,
+        )
+
+
+def _one_thread(worker: int) -> None:
+    cv2.setNumThreads(0)

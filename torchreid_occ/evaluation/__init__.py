@@ -1,0 +1,1 @@
+"""Ranking, re-ranking and the statistics on top of them."""

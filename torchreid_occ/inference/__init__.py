@@ -1,0 +1,1 @@
+"""From a trained model to vectors, searches and exported files."""

@@ -1,0 +1,112 @@
+"""One unit-length vector for each person crop."""
+
+import copy
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any, Protocol
+
+import numpy as np
+from PIL import Image
+from torch import nn
+
+from torchreid_occ.checkpoint import ModelCard, Weights
+from torchreid_occ.errors import UserError, unknown
+from torchreid_occ.evaluation.distances import as_array
+from torchreid_occ.evaluation.protocol import Encoder
+from torchreid_occ.files import PathLike
+from torchreid_occ.hardware import Hardware
+from torchreid_occ.images import ImageSource, Pixels, read_batch, read_image
+from torchreid_occ.inference.network import PixelsToFeatures
+from torchreid_occ.inference.torch_runtime import TorchRuntime
+from torchreid_occ.models import ReidModel
+
+
+class Runtime(Protocol):
+    precision: str
+
+    def __call__(self, pixels: Pixels) -> np.ndarray: ...
+
+
+class Embedder:
+    """Works on its own copy of `model`. `size` is (height, width), by default the model's own or 256x128."""
+
+    def __init__(
+        self,
+        model: nn.Module | Weights,
+        *,
+        size: tuple[int, int] | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        batch_size: int = 32,
+    ) -> None:
+        if isinstance(model, Weights):
+            weights, network = model, model.build()
+        elif isinstance(model, nn.Module):
+            network = copy.deepcopy(model.module if isinstance(model, nn.DataParallel) else model)
+            card = ModelCard.of(network) if isinstance(network, ReidModel) else ModelCard(type(network).__name__)
+            weights = Weights.of(network, card)
+        else:
+            raise UserError(f"Embedder takes a model, not a {type(model).__name__}. For a file, use Embedder.load.")
+        self.card = replace(weights.card, height=size[0], width=size[1]) if size else weights.card
+        self.trained_on, self.batch_size = weights.trained_on, batch_size
+        self.fingerprint = replace(weights, card=self.card).fingerprint()
+        pipeline = PixelsToFeatures(network, self.card, weights.projection)
+        self.runtime: Runtime = TorchRuntime(pipeline, Hardware.choose(device, precision))
+
+    @classmethod
+    def load(cls, path: PathLike, model: str | None = None, **options: Any) -> "Embedder":
+        """A weights file, a run's folder or a checkpoint. `model` names the network of one that torchreid saved."""
+        return cls(Weights.load(path, ModelCard(model) if model else None), **options)
+
+    @cached_property
+    def dimension(self) -> int:
+        return self.runtime(np.zeros((1, self.card.height, self.card.width, 3), np.uint8)).shape[1]
+
+    @property
+    def encoder(self) -> Encoder:
+        card = self.card
+        return Encoder(self.runtime, card.height, card.width, card.distance, self.runtime.precision, self.batch_size)
+
+    def __call__(self, images: ImageSource | Iterable[ImageSource], colour: str = "rgb") -> np.ndarray:
+        """(N, D) float32. `colour` is the channel order of arrays; files and PIL images know their own."""
+        batches = list(self.stream(images, colour))
+        return np.concatenate(batches) if batches else np.empty((0, self.dimension), np.float32)
+
+    def stream(self, images: ImageSource | Iterable[ImageSource], colour: str = "rgb") -> Iterator[np.ndarray]:
+        """The vectors a batch at a time, for more images than memory holds."""
+        if colour not in ("rgb", "bgr"):
+            raise unknown("colour order", colour, ["rgb", "bgr"])
+        is_one = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) in (2, 3)
+        remaining: Iterator[Any] = iter([images] if is_one or not isinstance(images, Iterable) else images)
+        while batch := list(islice(remaining, self.batch_size)):
+            pixels = read_batch(batch, self.card.height, self.card.width)
+            for row, source in enumerate(batch):
+                if colour == "bgr" and isinstance(source, np.ndarray):
+                    pixels[row] = pixels[row, ..., ::-1]
+            features = self.runtime(pixels)
+            if not np.isfinite(features).all():
+                raise UserError(f"{self.card.name} gave NaN features in {self.runtime.precision}. Try precision fp32.")
+            yield features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+
+    def embed_boxes(self, frame: ImageSource, boxes: Any, colour: str) -> np.ndarray:
+        """One vector for each (x1, y1, x2, y2) in pixels. Boxes are clipped to the frame."""
+        pixels = frame if isinstance(frame, np.ndarray) else np.asarray(read_image(frame))
+        if pixels.ndim not in (2, 3):
+            raise UserError(f"A frame has shape (H, W, 3); got {pixels.shape}.")
+        corners = as_array(boxes).astype(np.float64)
+        if corners.size and (corners.ndim > 2 or corners.shape[-1] != 4 or not np.isfinite(corners).all()):
+            raise UserError(f"Boxes are (N, 4) finite numbers, x1 y1 x2 y2; got shape {corners.shape}.")
+        height, width = pixels.shape[:2]
+        crops = []
+        for number, box in enumerate(corners.reshape(-1, 4)):
+            x1, y1, x2, y2 = box.clip(0, [width, height] * 2)
+            if x2 <= x1 or y2 <= y1:
+                raise UserError(f"Box {number}, {box.tolist()}, is empty in a frame {width} wide and {height} high.")
+            crops.append(pixels[math.floor(y1) : math.ceil(y2), math.floor(x1) : math.ceil(x2)])
+        if crops and corners.max() <= 1:
+            raise UserError("Every box lies within one pixel, so they look normalised. Give them in pixels.")
+        return self(crops, colour if isinstance(frame, np.ndarray) else "rgb")

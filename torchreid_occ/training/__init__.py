@@ -1,0 +1,1 @@
+"""Engines, optimisers, schedules and the run's folder."""
