@@ -8,7 +8,7 @@ from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from torchreid_occ.errors import UserError
-from torchreid_occ.models.blocks import Readout
+from torchreid_occ.models.blocks import Readout, SelfAttention
 from torchreid_occ.models.options import VitOptions
 
 Grid = tuple[int, int]
@@ -30,6 +30,8 @@ class Backbone(nn.Module):
         self.cls_token = vit.cls_token
         self.pos_embed = nn.Parameter(_resample(vit.pos_embed.detach(), vit.patch_embed.grid_size, self.grid))
         self.blocks: Any = nn.Sequential(*vit.blocks[:-1])
+        for block in self.blocks:
+            block.attn = SelfAttention(block.attn)
         self.readout = Readout(vit.blocks[-1], vit.norm)
         # torchreid normalises with ImageNet's statistics, and these weights expect their own.
         given_mean, given_std, mean, std = torch.tensor(

@@ -15,7 +15,24 @@ def split_heads(projected: Tensor, groups: int, heads: int) -> tuple[Tensor, ...
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Eq. 2 of AIRHF-Net, with the heads merged again: (B, N, D)."""
-    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16:
+        # Here the fused kernel is half as fast as plain products, and a fifth as fast with its backward pass.
+        scores = query.contiguous() * query.shape[-1] ** -0.5 @ key.contiguous().mT
+        heads = scores.softmax(-1) @ value.contiguous()
+    else:
+        heads = F.scaled_dot_product_attention(query, key, value)
+    return heads.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(nn.Module):
+    """A timm attention layer's weights, run through `attend`."""
+
+    def __init__(self, attention: Any) -> None:
+        super().__init__()
+        self.qkv, self.proj, self.num_heads = attention.qkv, attention.proj, attention.num_heads
+
+    def forward(self, tokens: Tensor, **unused_masks: Any) -> Tensor:
+        return self.proj(attend(*split_heads(self.qkv(tokens), 3, self.num_heads)))
 
 
 def mean_attention(query: Tensor, key: Tensor) -> Tensor:
