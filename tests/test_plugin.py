@@ -31,14 +31,16 @@ def test_stock_engines_train_every_parameter_and_their_checkpoint_opens(root, tm
     scheduler = torchreid.optim.build_lr_scheduler(optimizer)
     kind = torchreid.engine.ImageTripletEngine if loss == "triplet" else torchreid.engine.ImageSoftmaxEngine
     engine = kind(data, model, optimizer, scheduler=scheduler, use_gpu=False)
-    # torchreid's ranking needs more gallery images than ranks, so the training images stand in.
+    # torchreid's ranking needs more gallery images than ranks.
     data.test_loader["occluded_duke"]["gallery"].dataset.data *= 3
     engine.run(save_dir=str(tmp_path), max_epoch=1)
 
     # A parameter that the maths cancels gets rounding noise, far below its module's other gradients.
     sizes = {key: float(parameter.grad.abs().max()) for key, parameter in model.named_parameters()}
     assert {key for key, size in sizes.items() if size < 1e-10} == set()
-    assert {key for key, size in sizes.items() if key.endswith("bias") and size < 1e-3 * sizes[key[:-4] + "weight"]} == set()
+    assert {
+        key for key, size in sizes.items() if key.endswith("bias") and size < 1e-3 * sizes[key[:-4] + "weight"]
+    } == set()
 
     checkpoint = str(tmp_path / "model" / "model.pth.tar-1")
     again = torchreid.models.build_model(name, data.num_train_pids, loss, pretrained=False)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from torchreid_occ import __version__
-from torchreid_occ.cli import datasets, experiments
+from torchreid_occ.cli import application, datasets, deployment, experiments
 from torchreid_occ.cli.arguments import take_overrides
 from torchreid_occ.errors import UserError
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("torchreid-occ", description="Occlusion-robust person re-identification.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (experiments, datasets):
+    for module in (experiments, datasets, application, deployment):
         module.add_commands(commands)
     try:
         words, overrides = take_overrides(sys.argv[1:] if argv is None else argv)

@@ -5,12 +5,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from torchreid_occ.config import Config
 from torchreid_occ.config_file import parse_overrides
 from torchreid_occ.hardware import is_first_process
 from torchreid_occ.report.tables import Rows, as_text
+from torchreid_occ.workflows.sources import SavedModel
 
 WEIGHTS_HELP = "a weights file, a run's folder, or MODEL[@HxW]=FILE for a checkpoint that torchreid saved"
 _FLAGS = {
@@ -37,6 +39,18 @@ def add_command(
     return parser
 
 
+def add_model_command(
+    commands: Any, name: str, run: Callable[[argparse.Namespace], None], summary: str, *data_flags: str
+) -> argparse.ArgumentParser:
+    parser = add_command(commands, name, run, summary, *data_flags)
+    parser.add_argument("weights", help=WEIGHTS_HELP)
+    return parser
+
+
+def saved_model(arguments: argparse.Namespace) -> SavedModel:
+    return SavedModel.find(arguments.weights, overrides_of(arguments))
+
+
 def add_group(commands: Any, name: str, summary: str) -> Any:
     return commands.add_parser(name, help=summary).add_subparsers(required=True, metavar="ACTION")
 
@@ -46,11 +60,10 @@ def take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     keys = set(Config.dotted_keys())
     words: list[str] = []
     pairs: list[str] = []
-    for word in argv:
+    for previous, word in pairwise(["", *argv]):
         # A dotted word that is no file may be a mistyped key, which the schema can name.
         dotted = re.fullmatch(r"[a-z]\w*(\.[a-z]\w*)+", word) and not re.search(rf"\.({_FILE_TYPES})$", word)
-        is_value = bool(words) and words[-1].startswith("-") and words[-1] != "--json" and not pairs
-        is_key = word in keys or (dotted and not is_value and not os.path.exists(word))
+        is_key = word in keys or (dotted and not previous.startswith("-") and not os.path.exists(word))
         (pairs if is_key or len(pairs) % 2 else words).append(word)
     return words, parse_overrides(pairs)
 

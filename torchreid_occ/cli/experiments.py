@@ -1,4 +1,4 @@
-"""`train`, `evaluate`, `compare` and `demo`."""
+"""`train`, `evaluate`, `compare`, `report` and `demo`."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from torchreid_occ import build
 from torchreid_occ.checkpoint import weights_path
-from torchreid_occ.cli.arguments import WEIGHTS_HELP, add_command, overrides_of, show
+from torchreid_occ.cli.arguments import WEIGHTS_HELP, add_command, add_model_command, overrides_of, saved_model, show
 from torchreid_occ.config_file import load_config
 from torchreid_occ.console import say
 from torchreid_occ.data.pasting import Level, parse_level
@@ -14,9 +14,11 @@ from torchreid_occ.errors import UserError
 from torchreid_occ.files import write_csv, write_text
 from torchreid_occ.models import VITS
 from torchreid_occ.report.tables import as_markdown, score_rows
+from torchreid_occ.training.run_folder import RunFolder
 from torchreid_occ.workflows.compare import compare, plan
 from torchreid_occ.workflows.demo import demo
 from torchreid_occ.workflows.evaluate import evaluate
+from torchreid_occ.workflows.report import report
 from torchreid_occ.workflows.sources import SavedModel
 from torchreid_occ.workflows.train import train
 
@@ -27,8 +29,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--config-file", help="a YAML file, or the name of a shipped config")
 
-    parser = add_command(commands, "evaluate", _evaluate, "Score saved weights on test sets.", "root", "targets")
-    parser.add_argument("weights", help=WEIGHTS_HELP)
+    parser = add_model_command(commands, "evaluate", _evaluate, "Score saved weights on test sets.", "root", "targets")
     _add_occlusion(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -39,6 +40,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--size", choices=list(VITS), help="train our models at this size")
     parser.add_argument("--output", type=Path, default="log/compare", help="the folder for the runs and the table")
     _add_occlusion(parser)
+
+    parser = add_model_command(commands, "report", _report, "Write a page about saved weights.", "root", "targets")
+    parser.add_argument("--output", type=Path, default="report.html")
 
     parser = add_command(commands, "demo", _demo, "Train and test on generated people.")
     parser.add_argument("--output", type=Path, default="log/demo", help="the folder for the data and the run")
@@ -61,12 +65,15 @@ def _train(arguments: Namespace) -> None:
         return show(score_rows(train(config)["targets"]))
     if not (path := config.model.load_weights or config.model.resume):
         raise UserError("test.evaluate needs the weights to test, as model.load_weights.")
-    show(score_rows(evaluate(SavedModel(weights_path(path), config, build.card(config)).embedder(), config)))
+    saved = SavedModel(weights_path(path), config, build.card(config))
+    if config.test.visrank:
+        return _write_report(saved, Path(config.data.save_dir, "visrank.html"))
+    show(score_rows(evaluate(saved.embedder(), config)))
 
 
 def _evaluate(arguments: Namespace) -> None:
     levels = _levels(arguments)
-    saved = SavedModel.find(arguments.weights, overrides_of(arguments))
+    saved = saved_model(arguments)
     results = evaluate(saved.embedder(), saved.config, levels, arguments.occluders)
     show(score_rows(results), results, arguments.json)
 
@@ -80,6 +87,20 @@ def _compare(arguments: Namespace) -> None:
     say(f"A gain is over the first row, and is real where its interval leaves out 0. Saved in {arguments.output}.")
 
 
+def _report(arguments: Namespace) -> None:
+    _write_report(saved_model(arguments), arguments.output)
+
+
+def _write_report(saved: SavedModel, path: Path) -> None:
+    if path.suffix.lower() != ".html":
+        raise UserError(f"A report's name ends in .html; got {path}.")
+    run = RunFolder(saved.path.parent)
+    history = run.read_metrics()["epochs"] if saved.path == run.weights and run.metrics.exists() else []
+    show(score_rows(report(path, saved.weights(), saved.config, history)))
+    say(f"Saved {path}.")
+
+
 def _demo(arguments: Namespace) -> None:
     show(score_rows(demo(arguments.output, arguments.overrides)))
     print("The data is generated. These figures show that training works, and say nothing about real people.")
+    print(f"Open the report: {RunFolder(arguments.output / 'run').report}")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchreid_occ.console import progress
@@ -53,3 +53,16 @@ def walk_images(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str
 
 def list_images(folder: Path) -> list[str]:
     return list(progress(walk_images(folder), f"Listing {folder.name}"))
+
+
+def images_in(places: Sequence[Path]) -> list[str]:
+    """The given files, and every image below the given folders, as absolute paths."""
+    paths = []
+    for place in places:
+        if not place.exists():
+            raise UserError(f"There is no file or folder at {place}.")
+        place = Path(os.path.abspath(place))
+        if not (found := list_images(place) if place.is_dir() else [str(place)]):
+            raise UserError(f"{place} holds no images ({' '.join(EXTENSIONS)}).")
+        paths += found
+    return list(dict.fromkeys(paths))

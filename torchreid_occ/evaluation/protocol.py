@@ -9,7 +9,7 @@ import torch
 
 from torchreid_occ.console import progress
 from torchreid_occ.data.pasting import Occlusion
-from torchreid_occ.data.splits import Splits, labels_of
+from torchreid_occ.data.splits import Record, Splits, labels_of
 from torchreid_occ.evaluation.distances import as_features, distance_blocks
 from torchreid_occ.evaluation.ranking import QueryScores, evaluate_rank, score_distances, score_features
 from torchreid_occ.evaluation.reranking import rerank
@@ -27,21 +27,25 @@ class Encoder:
     distance: str
     precision: str
     batch_size: int
+    shared: bool = True
+    """Whether distributed processes each take some batches, in which case all of them must call `encode`."""
 
     def encode(self, paths: Sequence[str], occlusion: Occlusion | None = None) -> tuple[np.ndarray, float]:
-        """(N, D) features and the mean share hidden. Distributed processes each take some batches."""
+        """(N, D) features and the mean share hidden."""
         starts = range(0, len(paths), self.batch_size)
+        me, everyone = (rank(), world_size()) if self.shared else (0, 1)
         features, hidden = np.empty((0, 0), np.float32), 0.0
         with progress(None, "Embedding", total=len(paths)) as bar:
-            for turn in range(0, len(starts), world_size()):
+            for turn in range(0, len(starts), everyone):
                 own, pasted = features[:0], 0.0
-                if turn + rank() < len(starts):
-                    start = starts[turn + rank()]
+                if turn + me < len(starts):
+                    start = starts[turn + me]
                     pixels = read_batch(paths[start : start + self.batch_size], self.height, self.width)
                     if occlusion:
                         pasted = sum(occlusion.paste(image, number) for number, image in enumerate(pixels, start))
                     own = self.features(pixels)
-                for start, (part, share) in zip(starts[turn:], gather((own, pasted)), strict=False):
+                parts = gather((own, pasted)) if self.shared else [(own, pasted)]
+                for start, (part, share) in zip(starts[turn:], parts, strict=False):
                     if not start:
                         features = np.empty((len(paths), part.shape[1]), np.float32)
                     features[start : start + len(part)] = part
@@ -88,6 +92,26 @@ class Evaluation:
         """The same gallery, against occluded queries."""
         features, hidden = self.encoder.encode([record.path for record in self.splits.query], occlusion)
         return replace(self, query_features=features, hidden=hidden)
+
+    def of_queries(self, rows: np.ndarray) -> "Evaluation":
+        """Only these queries, with no re-ranking, and for this process alone."""
+        splits = replace(self.splits, query=[self.splits.query[row] for row in rows])
+        encoder = replace(self.encoder, shared=False)
+        return Evaluation(splits, encoder, Protocol(), self.query_features[rows], self.gallery_features)
+
+    def best_matches(self, top: int) -> list[list[tuple[Record, bool]]]:
+        """Each query's nearest gallery images that count, and whether each shows its person."""
+        features = as_features(self.query_features, "query"), as_features(self.gallery_features, "gallery")
+        labels, results = labels_of(self.splits), []
+        for rows, block in distance_blocks(*features, self.encoder.distance):
+            for distances, person, view in zip(
+                block.numpy(), labels.query_ids[rows], labels.query_views[rows], strict=True
+            ):
+                same = labels.gallery_ids == person
+                order = np.argsort(distances, kind="stable")
+                counted = order[~(same & (labels.gallery_views == view))[order]]
+                results.append([(self.splits.gallery[index], bool(same[index])) for index in counted[:top]])
+        return results
 
     def metrics(self) -> dict[str, Any]:
         """Scores in percent, and what they were measured under."""

@@ -13,13 +13,14 @@ import numpy as np
 from PIL import Image
 from torch import nn
 
-from torchreid_occ.checkpoint import ModelCard, Weights
+from torchreid_occ.checkpoint import ModelCard, Weights, weights_path
 from torchreid_occ.errors import UserError, unknown
 from torchreid_occ.evaluation.distances import as_array
 from torchreid_occ.evaluation.protocol import Encoder
 from torchreid_occ.files import PathLike
 from torchreid_occ.hardware import Hardware
 from torchreid_occ.images import ImageSource, Pixels, read_batch, read_image
+from torchreid_occ.inference.exported import SUFFIXES, Exported
 from torchreid_occ.inference.network import PixelsToFeatures
 from torchreid_occ.inference.torch_runtime import TorchRuntime
 from torchreid_occ.models import ReidModel
@@ -36,31 +37,41 @@ class Embedder:
 
     def __init__(
         self,
-        model: nn.Module | Weights,
+        model: nn.Module | Weights | Exported,
         *,
         size: tuple[int, int] | None = None,
         device: str = "auto",
         precision: str = "auto",
         batch_size: int = 32,
     ) -> None:
-        if isinstance(model, Weights):
-            weights, network = model, model.build()
-        elif isinstance(model, nn.Module):
-            network = copy.deepcopy(model.module if isinstance(model, nn.DataParallel) else model)
-            card = ModelCard.of(network) if isinstance(network, ReidModel) else ModelCard(type(network).__name__)
-            weights = Weights.of(network, card)
-        else:
-            raise UserError(f"Embedder takes a model, not a {type(model).__name__}. For a file, use Embedder.load.")
+        if batch_size < 1:
+            raise UserError(f"batch_size must be 1 or more; got {batch_size}.")
+        self.batch_size = batch_size
+        self.runtime: Runtime
+        if isinstance(model, Exported):
+            if size and tuple(size) != (model.card.height, model.card.width):
+                raise UserError(f"This model was exported for {model.card.height}x{model.card.width} alone.")
+            self.card, self.trained_on, self.runtime = model.card, model.trained_on, model.runtime
+            self.fingerprint = model.fingerprint
+            return
+        weights, network = (model, model.build()) if isinstance(model, Weights) else _copy_of(model)
         self.card = replace(weights.card, height=size[0], width=size[1]) if size else weights.card
-        self.trained_on, self.batch_size = weights.trained_on, batch_size
-        self.fingerprint = replace(weights, card=self.card).fingerprint()
+        self.trained_on, self.fingerprint = weights.trained_on, replace(weights, card=self.card).fingerprint()
         pipeline = PixelsToFeatures(network, self.card, weights.projection)
-        self.runtime: Runtime = TorchRuntime(pipeline, Hardware.choose(device, precision))
+        self.runtime = TorchRuntime(pipeline, Hardware.choose(device, precision))
 
     @classmethod
     def load(cls, path: PathLike, model: str | None = None, **options: Any) -> "Embedder":
-        """A weights file, a run's folder or a checkpoint. `model` names the network of one that torchreid saved."""
+        """A weights file, a run's folder, an export or a checkpoint. `model` names the network of torchreid's own."""
+        path = weights_path(path)
+        if path.suffix.lower() in SUFFIXES:
+            return cls(Exported.load(path, options.get("device", "auto"), options.get("precision", "auto")), **options)
         return cls(Weights.load(path, ModelCard(model) if model else None), **options)
+
+    @property
+    def threshold(self) -> float | None:
+        """The similarity from which two crops count as one person, once `calibrate` has stored it."""
+        return self.card.calibration["threshold"] if self.card.calibration else None
 
     @cached_property
     def dimension(self) -> int:
@@ -110,3 +121,15 @@ class Embedder:
         if crops and corners.max() <= 1:
             raise UserError("Every box lies within one pixel, so they look normalised. Give them in pixels.")
         return self(crops, colour if isinstance(frame, np.ndarray) else "rgb")
+
+    def get_features(self, boxes: Any, image: np.ndarray) -> np.ndarray:
+        """What BoxMOT calls on its `reid_model`. Its frames are BGR."""
+        return self.embed_boxes(image, boxes, colour="bgr")
+
+
+def _copy_of(model: nn.Module) -> tuple[Weights, nn.Module]:
+    if not isinstance(model, nn.Module):
+        raise UserError(f"Embedder takes a model, not a {type(model).__name__}. For a file, use Embedder.load.")
+    network = copy.deepcopy(model.module if isinstance(model, nn.DataParallel) else model)
+    card = ModelCard.of(network) if isinstance(network, ReidModel) else ModelCard(type(network).__name__)
+    return Weights.of(network, card), network

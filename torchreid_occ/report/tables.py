@@ -7,7 +7,7 @@ from typing import Any
 Rows = Sequence[Sequence[object]]
 
 
-def _cells(rows: Rows) -> list[list[str]]:
+def formatted(rows: Rows) -> list[list[str]]:
     return [
         [f"{cell:.1f}" if isinstance(cell, float) else re.sub(r"[\x00-\x1f\x7f]", "?", str(cell)) for cell in row]
         for row in rows
@@ -15,13 +15,13 @@ def _cells(rows: Rows) -> list[list[str]]:
 
 
 def as_text(rows: Rows) -> str:
-    cells = _cells(rows)
+    cells = formatted(rows)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def as_markdown(rows: Rows) -> str:
-    header, *body = ([re.sub(r"([\\`*|<>\[\]&!~]|\b_|_\b)", r"\\\1", cell) for cell in row] for row in _cells(rows))
+    header, *body = ([re.sub(r"([\\`*|<>\[\]&!~]|\b_|_\b)", r"\\\1", cell) for cell in row] for row in formatted(rows))
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
 
 

@@ -10,17 +10,16 @@ from torchreid_occ.config import Config
 from torchreid_occ.data.occluders import OccluderBank, mine
 from torchreid_occ.images import read_batch
 from torchreid_occ.report.pictures import save_sheet
-from torchreid_occ.workflows.train import open_data
+from torchreid_occ.workflows.train import training_records
 
 
 def mine_sources(config: Config, count: int, seed: int) -> OccluderBank:
-    """From the training split alone, whatever `data.combineall` says."""
-    return mine([record.path for record in open_data(_sources_only(config)).train], count, seed)
+    return mine([record.path for record in training_records(config)], count, seed)
 
 
 def preview(config: Config, output: Path, batches: int) -> None:
     """A row for each batch, or for each of its views."""
-    records = open_data(_sources_only(config)).train
+    records = training_records(config)
     paths = [record.path for record in records]
     augment, rng = build.augmentation(config, paths), np.random.default_rng(config.train.seed)
     rows: list[np.ndarray] = []
@@ -28,7 +27,3 @@ def preview(config: Config, output: Path, batches: int) -> None:
         batch = augment(read_batch([paths[index] for index in indices], config.data.height, config.data.width), rng)
         rows.extend(batch.swapaxes(0, 1) if batch.ndim == 5 else [batch])
     save_sheet(np.stack(rows), output)
-
-
-def _sources_only(config: Config) -> Config:
-    return config.model_copy(update={"data": config.data.model_copy(update={"targets": [], "combineall": False})})

@@ -10,7 +10,9 @@ from torchreid_occ import build
 from torchreid_occ.checkpoint import ModelCard, Weights, weights_path
 from torchreid_occ.config import Config
 from torchreid_occ.config_file import load_config
+from torchreid_occ.errors import UserError
 from torchreid_occ.inference.embedder import Embedder
+from torchreid_occ.inference.exported import SUFFIXES
 from torchreid_occ.training.run_folder import RunFolder
 from torchreid_occ.workflows.evaluate import embedder_for
 
@@ -38,8 +40,19 @@ class SavedModel:
         config = load_config(run.config if in_a_run else None, here | dict(overrides))
         return cls(path, config, build.card(config) if "model.name" in overrides else None)
 
+    @property
+    def is_exported(self) -> bool:
+        return self.path.suffix.lower() in SUFFIXES
+
     def weights(self) -> Weights:
+        if self.is_exported:
+            raise UserError(f"{self.path} is an export. This command needs the weights file that it was made from.")
         return Weights.load(self.path, self.stock_card)
 
     def embedder(self) -> Embedder:
-        return embedder_for(self.weights(), self.config)
+        config = self.config
+        if not self.is_exported:
+            return embedder_for(self.weights(), config)
+        return Embedder.load(
+            self.path, device=config.device, precision=config.precision, batch_size=config.test.batch_size
+        )

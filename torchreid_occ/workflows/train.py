@@ -20,6 +20,7 @@ from torchreid_occ.hardware import Hardware, gather, process_group, rank, world_
 from torchreid_occ.training.run_folder import RunFolder
 from torchreid_occ.training.trainer import VALIDATION, Scores, Trainer
 from torchreid_occ.workflows.evaluate import embedder_for, require_test_split
+from torchreid_occ.workflows.report import write_report
 
 # Keys that may change when a run goes on, since they change no result.
 _FREE_KEYS = {"data.save_dir", "data.root", "data.workers", "data.cache_gb", "train.print_freq", "test.batch_size"}
@@ -85,6 +86,12 @@ def open_data(config: Config) -> RunData:
     return RunData(records, validation, [opened[name] for name in dict.fromkeys(data.targets)], made)
 
 
+def training_records(config: Config) -> list[Record]:
+    """The sources' training splits alone, whatever `data.combineall` says."""
+    data = config.data.model_copy(update={"targets": [], "combineall": False})
+    return open_data(config.model_copy(update={"data": data})).train
+
+
 def _run(config: Config, data: RunData, folder: RunFolder, hardware: Hardware) -> dict[str, Any]:
     trainer = _prepare(config, data, folder, hardware)
 
@@ -117,6 +124,7 @@ def _run(config: Config, data: RunData, folder: RunFolder, hardware: Hardware) -
         "epochs": trainer.history,
     }
     if rank() == 0:
+        write_report(folder.report, weights, results, trainer.history, config)
         write_json(folder.metrics, metrics)
     say(f"Saved the run in {folder.path}.")
     return metrics

@@ -1,0 +1,52 @@
+import sys
+
+import numpy as np
+import pytest
+
+from torchreid_occ import Embedder, UserError
+from torchreid_occ.checkpoint import ModelCard, Weights
+from torchreid_occ.inference import export as exporting
+
+
+@pytest.mark.parametrize(("name", "file"), [("airhf_vit_tiny", "m.onnx"), ("dafe_vit_tiny", "m.xml")])
+def test_an_export_gives_pytorchs_vectors_at_any_batch_size(lively, root, tmp_path, name, file):
+    model = lively(name, height=96, width=48)
+    weights = Weights.of(model, ModelCard.of(model), frozenset({-5, 7}))
+    exporting.export(weights, tmp_path / file)
+    assert {path.stem for path in tmp_path.iterdir()} == {"m"}
+    assert b"site-packages" not in (tmp_path / file).read_bytes()
+    paths, original = sorted(root.glob("Occluded_Duke/query/*")), Embedder(weights, precision="fp32")
+    for batch in (1, 7):
+        exported = Embedder.load(tmp_path / file, precision="fp32", batch_size=batch)
+        assert (exported(paths) * original(paths)).sum(1).min() > 0.9999
+    assert (exported.fingerprint, exported.trained_on) == (original.fingerprint, {-5, 7})
+    assert file == "m.onnx" or sys.modules["openvino_telemetry"] is None
+
+
+def test_an_export_that_differs_is_not_saved(lively, tmp_path, monkeypatch):
+    first, second = (Weights.of(model, ModelCard.of(model)) for model in (lively("vit_tiny"), lively("vit_tiny")))
+    wrong = exporting._to_onnx(second)
+    monkeypatch.setattr(exporting, "_to_onnx", lambda weights: wrong)
+    (tmp_path / "m.onnx").write_text("earlier")
+    with pytest.raises(UserError, match="differs from PyTorch"):
+        exporting.export(first, tmp_path / "m.onnx")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    with pytest.raises(UserError, match="damaged"):
+        Embedder.load(tmp_path / "m.onnx")
+
+
+def test_a_compact_int8_export_reports_its_cost(run, root, cli, tmp_path):
+    data = ["--root", root, "-t", "occluded_duke"]
+    cli("compact", run, "--dim", 16, "--output", tmp_path / "c.safetensors")
+    words = ["export", tmp_path / "c.safetensors", *data, "--output", tmp_path / "m.xml"]
+    assert "occluded_duke, int8" in cli(*words, "--int8", root / "Occluded_Duke/bounding_box_train")
+    exported = Embedder.load(tmp_path / "m.xml")
+    assert exported(np.zeros((9, 9, 3), np.uint8)).shape == (1, 16)
+    assert exported.fingerprint != Embedder.load(tmp_path / "c.safetensors").fingerprint
+    assert cli.json("evaluate", tmp_path / "m.xml", *data)["occluded_duke"]["precision"] == "int8"
+    assert "extension" in cli.error("export", run, "--output", tmp_path / "m.tflite")
+
+
+def test_a_missing_extra_gives_the_install_command(run, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert "pip install '.[onnx]'" in cli.error("export", run, "--output", tmp_path / "m.onnx")
