@@ -74,7 +74,7 @@ def read_batch(sources: Sequence[ImageSource], height: int, width: int) -> Pixel
 
     def fill(rows: range) -> None:
         for row in rows:
-            batch[row] = read_image(sources[row]).resize((width, height), Image.Resampling.BILINEAR)
+            batch[row] = np.asarray(read_image(sources[row]).resize((width, height), Image.Resampling.BILINEAR))
 
     threads = min(torch.get_num_threads(), len(sources) // 8)
     if threads < 2:

@@ -4,7 +4,7 @@ import platform
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 
@@ -14,3 +14,18 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not ONEDNN:
         return F.linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class _OneDnnLinear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.device.type != "cpu" or inputs.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+            return super().forward(inputs)
+        rows = inputs.reshape(-1, self.in_features).to_mkldnn()
+        return torch.ops.aten.mkldnn_linear(rows, self.weight, self.bias).to_dense().view(*inputs.shape[:-1], -1)
+
+
+def train_linears_with_onednn(model: nn.Module) -> None:
+    """In place. The parameters and their names stay as they are."""
+    for module in model.modules():
+        if ONEDNN and type(module) is nn.Linear:
+            module.__class__ = _OneDnnLinear

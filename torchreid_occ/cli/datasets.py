@@ -41,7 +41,10 @@ def add_commands(commands: Any) -> None:
 def _check(arguments: Namespace) -> None:
     splits, problems = inspect(build.catalog(load_config(None, overrides_of(arguments))).open(arguments.dataset))
     counts = splits.counts()
-    rows = [["split", "images", "ids", "cameras"], *([split, *count.values()] for split, count in counts.items())]
+    rows: list[list[object]] = [
+        ["split", "images", "ids", "cameras"],
+        *([split, *count.values()] for split, count in counts.items()),
+    ]
     show(rows, {**counts, "problems": list(map(asdict, problems))}, arguments.json)
     if not arguments.json:
         show([["Problem:" if p.fatal else "Note:", p.message] for p in problems] or [["No problems found."]])

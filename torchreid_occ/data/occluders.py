@@ -74,7 +74,7 @@ def mine(training_images: Sequence[str], count: int = 1000, seed: int = 0) -> Oc
         height, width = rng.integers(_MADE_SIDE // 4, _MADE_SIDE, 2)
         top, left = rng.integers(2 * _MADE_SIDE - height), rng.integers(_MADE_SIDE - width)
         patch = images[number % len(images), top : top + height, left : left + width]
-        patch = np.rot90(cv2.resize(patch, (_MADE_SIDE, _MADE_SIDE)), rng.integers(4))[..., rng.permutation(3)]
+        patch = np.rot90(cv2.resize(patch, (_MADE_SIDE, _MADE_SIDE)), int(rng.integers(4)))[..., rng.permutation(3)]
         tint = rng.uniform(20, 220) + rng.normal(0, 30, 3)
         cutouts.append(_behind_outline((patch - patch.mean((0, 1))) * rng.uniform(0.5, 1.5) + tint, rng))
     return OccluderBank(cutouts, "mined from the training split")

@@ -82,7 +82,7 @@ class MultiBranchSampler(EpochSampler):
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         order = rng.permutation(len(self.images))
-        owners = np.repeat(order, self.groups[order])
+        owners: np.ndarray = np.repeat(order, self.groups[order])
         groups = np.concatenate([self._groups_of(identity, rng) for identity in order])
         kept = np.sort(rng.permutation(len(owners))[: self.steps * self.identities])
         owners, groups = owners[kept].reshape(-1, self.steps), groups[kept].reshape(-1, self.steps, self.instances)

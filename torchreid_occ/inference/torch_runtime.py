@@ -18,7 +18,7 @@ class PackedLinear(nn.Module):
         self.dtype = dtype
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().to(dtype))
         self.offset = None if linear.bias is None else linear.bias.detach().to(dtype)
-        self.after = ("gelu", [], "none") if gelu else ("none", [], "")
+        self.after: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed, self.offset, *self.after)
@@ -28,7 +28,7 @@ def _pack(module: nn.Module, dtype: torch.dtype) -> None:
     if isinstance(module, Mlp) and "GELU" in type(module.act).__name__:
         module.fc1, module.act = PackedLinear(module.fc1, dtype, gelu=True), nn.Identity()
     for name, child in module.named_children():
-        if type(child) is nn.Linear:
+        if isinstance(child, nn.Linear):
             setattr(module, name, PackedLinear(child, dtype))
         else:
             _pack(child, dtype)
@@ -37,11 +37,11 @@ def _pack(module: nn.Module, dtype: torch.dtype) -> None:
 class TorchRuntime:
     """Takes `network` over: it is changed in place, and cannot train afterwards."""
 
-    def __init__(self, network: nn.Module, hardware: Hardware, pack: bool = True) -> None:
+    def __init__(self, network: nn.Module, hardware: Hardware) -> None:
         self.hardware, self.precision = hardware, hardware.precision
         self.network = network.to(hardware.device).requires_grad_(False)
         native = hardware.precision in ("fp32", Hardware.choose("cpu").precision)
-        if pack and hardware.device.type == "cpu" and ONEDNN and native:
+        if hardware.device.type == "cpu" and ONEDNN and native:
             _pack(self.network, hardware.dtype)
 
     def __call__(self, pixels: Pixels) -> np.ndarray:

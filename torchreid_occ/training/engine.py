@@ -13,6 +13,7 @@ from torchreid_occ.console import progress
 from torchreid_occ.errors import UserError
 from torchreid_occ.hardware import Hardware, world_size
 from torchreid_occ.images import Normalise
+from torchreid_occ.kernels import train_linears_with_onednn
 from torchreid_occ.losses import weighted_loss
 from torchreid_occ.training.schedule import WarmupCosine
 
@@ -67,6 +68,8 @@ class FastEngine(host.engine.Engine):
         self.normalise = (normalise or Normalise()).to(hardware.device)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self._frozen = [parameter for parameter in model.parameters() if not parameter.requires_grad]
+        if hardware.device.type == "cpu" and hardware.precision == "fp32" and not compiled:
+            train_linears_with_onednn(model)
         self._forward: Any = model
         if world_size() > 1:
             self._forward = DistributedDataParallel(model, find_unused_parameters=some_unused)

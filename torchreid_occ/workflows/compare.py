@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torchreid_occ import build
+from torchreid_occ.checkpoint import Weights
 from torchreid_occ.config import Config
 from torchreid_occ.config_file import load_config, shipped_configs
 from torchreid_occ.console import say
@@ -90,38 +92,35 @@ def compare(entries: Sequence[Entry], output: Path, levels: Sequence[Level] = ()
     for untrained in _check(entries, targets, occluders):
         train(untrained)
 
-    scores: dict[tuple[int, Level | None], list[np.ndarray]] = {}
-    facts = []
+    scores, facts = [], []
     for entry in entries:
-        by_seed: dict[tuple[int, Level | None], list[QueryScores]] = {}
+        by_seed = []
         for saved in entry.models:
             weights = saved.weights()
-            embedder = embedder_for(weights, config)
+            embedder, bank = embedder_for(weights, config), test_occluders(occluders, weights.trained_on)
             say(f"Evaluating {saved.path}, {embedder.runtime}.")
-            bank = test_occluders(occluders, weights.trained_on)
             occlusions = [None, *(Occlusion(bank, level, config.data.split_id) for level in levels)]
-            for number, target in enumerate(targets):
-                refuse_trained_on(target, weights.trained_on)
-                for level, result in zip(
-                    [None, *levels], _scores(embedder, target, occlusions, config, output), strict=True
-                ):
-                    by_seed.setdefault((number, level), []).append(result)
-        for key, results in by_seed.items():
-            scores.setdefault(key, []).append(np.array(results))
-        model, card = weights.build(), weights.card
-        ranking = ", ".join([card.distance, embedder.runtime.precision, *["re-ranked"] * config.test.rerank])
-        costs = cost.parameter_count(model) / 1e6, round(cost.gmacs(model, card.height, card.width), 2)
-        speed = cost.images_per_second(embedder.encoder)
-        facts.append([len(entry.models), ranking, f"{card.height}x{card.width}", *costs, speed])
+            by_seed.append([each for t in targets for each in _scores(embedder, t, occlusions, config, output)])
+        scores.append([np.array(seeds) for seeds in zip(*by_seed, strict=True)])
+        facts.append([len(entry.models), *_facts(weights, embedder, config)])
 
     rows: list[Sequence[object]] = [_HEADER]
-    for (number, level), results in scores.items():
-        name = targets[number].name + (
-            f", {'-'.join(dict.fromkeys(f'{s:.0%}' for s in level))} hidden" if level else ""
-        )
-        cells = _score_cells(results, labels_of(targets[number]).query_ids)
-        rows += [[name, entry.label, *row, *fact] for entry, row, fact in zip(entries, cells, facts, strict=True)]
+    hidden = ["", *(f", {'-'.join(dict.fromkeys(f'{share:.0%}' for share in level))} hidden" for level in levels)]
+    for (target, suffix), results in zip(product(targets, hidden), zip(*scores, strict=True), strict=True):
+        cells = zip(entries, _score_cells(results, labels_of(target).query_ids), facts, strict=True)
+        rows += [[target.name + suffix, entry.label, *row, *fact] for entry, row, fact in cells]
     return rows
+
+
+def _facts(weights: Weights, embedder: Embedder, config: Config) -> list[object]:
+    model, card = weights.build(), weights.card
+    return [
+        ", ".join([card.distance, embedder.runtime.precision, *["re-ranked"] * config.test.rerank]),
+        f"{card.height}x{card.width}",
+        cost.parameter_count(model) / 1e6,
+        f"{cost.gmacs(model, card.height, card.width):.2f}",
+        cost.images_per_second(embedder.encoder),
+    ]
 
 
 def _check(entries: Sequence[Entry], targets: Sequence[Splits], occluders: str | None) -> list[Config]:
@@ -136,9 +135,7 @@ def _check(entries: Sequence[Entry], targets: Sequence[Splits], occluders: str |
                 build.sampler(saved.config, data.train)
                 trained_on = frozenset(record.digest for record in data.train)
             else:
-                weights = saved.weights()
-                weights.build()
-                trained_on = weights.trained_on
+                trained_on = embedder_for(saved.weights(), saved.config).trained_on
             for target in targets:
                 refuse_trained_on(target, trained_on)
     return untrained
@@ -148,6 +145,7 @@ def _scores(
     embedder: Embedder, target: Splits, occlusions: Sequence[Occlusion | None], config: Config, output: Path
 ) -> Iterator[QueryScores]:
     """Kept on disk under a name made of everything that they depend on."""
+    refuse_trained_on(target, embedder.trained_on)
     clean = cache(lambda: protocol.evaluate(embedder.encoder, target, build.protocol(config)))
     images = [[record[1:] for record in records] for records in (target.query, target.gallery)]
     for occlusion in occlusions:
