@@ -13,7 +13,7 @@ sampler:
 
 loss:
   triplet:
-    soft: True
+    form: soft_triplet
 
 train:
   max_epoch: 120

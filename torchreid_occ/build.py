@@ -12,10 +12,12 @@ from torch.optim import Optimizer
 from torchreid_occ import host
 from torchreid_occ.checkpoint import ModelCard, Weights, build_network, load_state
 from torchreid_occ.config import Config
-from torchreid_occ.data.augmentation import Augmentation, known_transforms
+from torchreid_occ.data.augmentation import Augmentation, known_transforms, needs_bank
 from torchreid_occ.data.catalog import Catalog
 from torchreid_occ.data.loader import ImageCache, TrainingBatches
-from torchreid_occ.data.occluders import OccluderBank, mine
+from torchreid_occ.data.mining import mine
+from torchreid_occ.data.obstacles import Obstacles
+from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.data.odas import Odas
 from torchreid_occ.data.sampler import IDENTITY_SAMPLERS, EpochSampler, build_sampler
 from torchreid_occ.data.splits import Record, numbered
@@ -181,11 +183,11 @@ def sampler(config: Config, records: Sequence[Record]) -> EpochSampler:
 
 
 def augmentation(config: Config, training_images: Sequence[str]) -> Augmentation:
-    odas = None
-    if "odas" in known_transforms(config.data.transforms):
+    names, bank = known_transforms(config.data.transforms), None
+    if needs_bank(names):
         bank = OccluderBank.load(config.odas.bank) if config.odas.bank else mine(training_images)
-        odas = Odas(bank, config.sampler.num_instances, **config.odas.model_dump(exclude={"bank"}))
-    return Augmentation(config.data.transforms, odas)
+    odas = Odas(config.sampler.num_instances, **config.odas.model_dump(exclude={"bank"}))
+    return Augmentation(names, bank, odas, Obstacles(config.sampler.num_instances, **config.obstacles.model_dump()))
 
 
 def feed(config: Config, order: EpochSampler, augment: Augmentation, device: torch.device) -> Feed:
@@ -194,7 +196,8 @@ def feed(config: Config, order: EpochSampler, augment: Augmentation, device: tor
     if workers < 0:
         workers = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
     images = ImageCache([item[0] for item in order.items], data.height, data.width, data.cache_gb)
-    batches = TrainingBatches(images, order, augment, workers, pin=device.type == "cuda")
+    early = dict.fromkeys(range(int(data.early_share * config.train.max_epoch)), data.early_size)
+    batches = TrainingBatches(images, order, augment, early, workers, pin=device.type == "cuda")
     normalise = Normalise(data.norm_mean, data.norm_std) if config.engine == "stock" else None
     return Feed(batches, len({item[1] for item in order.items}), normalise, epoch=config.train.start_epoch)
 
@@ -204,17 +207,21 @@ def engine(config: Config, data: Feed, network: nn.Module, chosen: Hardware) -> 
     updater = optimizer(config, network)
     schedule = scheduler(config, updater)
     smooth, triplet = config.loss.softmax.label_smooth, config.loss.triplet
-    metric_loss = build_loss("soft_triplet") if triplet.soft else build_loss("triplet", margin=triplet.margin)
+    metric_loss = build_loss(triplet.form, **{"margin": triplet.margin} if triplet.form == "triplet" else {})
+    identity = build_loss("identity", label_smoothing=0.1 * smooth, margin=config.loss.softmax.margin)
     weights: dict[str, Any] = {"weight_t": triplet.weight_t, "weight_x": triplet.weight_x}
     if config.engine == "stock":
         shared = {"scheduler": schedule, "use_gpu": chosen.device.type == "cuda", "label_smooth": smooth}
         if config.loss.name == "softmax":
-            return host.engine.ImageSoftmaxEngine(data, network, updater, **shared)
-        stock = host.engine.ImageTripletEngine(data, network, updater, triplet.margin, **weights, **shared)
-        if triplet.soft:
+            stock = host.engine.ImageSoftmaxEngine(data, network, updater, **shared)
+        else:
+            stock = host.engine.ImageTripletEngine(data, network, updater, triplet.margin, **weights, **shared)
+        # torchreid's own criteria stay, unless the config asks for one that it lacks.
+        if triplet.form != "triplet":
             stock.criterion_t = metric_loss
+        if config.loss.softmax.margin:
+            stock.criterion = stock.criterion_x = identity
         return stock
-    identity = build_loss("identity", label_smoothing=0.1 * smooth)
     objective = Objective(identity) if config.loss.name == "softmax" else Objective(identity, metric_loss, **weights)
     return FastEngine(
         data,

@@ -75,6 +75,10 @@ class Data(Settings):
     """Share of training identities held out. The epoch with the best mAP on them is saved."""
     test_share: Area = 0.3
     """Share of identities tested on, in own data that has no split."""
+    early_size: tuple[Side, Side] = (128, 64)
+    """Height and width of training images in the first epochs, which then cost less."""
+    early_share: Fraction = 0.0
+    """Share of the epochs that use `early_size`."""
     cache_gb: NonNegativeFloat = 4.0
     """Memory for decoded training images, in each process. Images beyond it are decoded every time."""
 
@@ -126,6 +130,13 @@ class Odas(Settings):
     """Range of the occluder's box, as a share of the image."""
     aspect: Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ascending)] = (0.3, 3.3)
     """Range of its height over its width."""
+
+
+class Obstacles(Settings):
+    probability: Share = 0.6
+    """Share of images that the `obstacles` transform covers. It takes its cut-outs from `odas.bank`."""
+    people: Share = 0.15
+    """Share of those obstacles that are another person of the batch."""
 
 
 class Train(Settings):
@@ -195,13 +206,15 @@ class Adam(Settings):
 class Softmax(Settings):
     label_smooth: bool = True
     """Smooth the labels by 0.1."""
+    margin: NonNegativeFloat = 0.0
+    """Taken off the true identity's logit. It goes with the model's `cosine_scale`."""
 
 
 class Triplet(Settings):
     margin: NonNegativeFloat = 0.3
     """Distance margin."""
-    soft: bool = False
-    """Use the soft form, which has no margin."""
+    form: Literal["triplet", "soft_triplet", "contrastive"] = "triplet"
+    """Which metric loss. Only `triplet` has a margin."""
     weight_t: NonNegativeFloat = 1.0
     """Weight of the triplet loss."""
     weight_x: NonNegativeFloat = 0.0
@@ -254,6 +267,7 @@ class Config(Settings):
     sampler: Sampler = Sampler()
     video: Video = Video()
     odas: Odas = Odas()
+    obstacles: Obstacles = Obstacles()
     train: Train = Train()
     sgd: Sgd = Sgd()
     rmsprop: Rmsprop = Rmsprop()

@@ -12,11 +12,13 @@ from torch.utils.data import DataLoader
 
 from torchreid_occ import host
 from torchreid_occ.checkpoint import allow_numpy_scalars
-from torchreid_occ.data.augmentation import OUR_TRANSFORMS, Augmentation, known_transforms
+from torchreid_occ.data.augmentation import OUR_TRANSFORMS, Augmentation, known_transforms, needs_bank
 from torchreid_occ.data.benchmarks import BENCHMARKS
 from torchreid_occ.data.catalog import Catalog
 from torchreid_occ.data.checks import checked
-from torchreid_occ.data.occluders import OccluderBank, mine
+from torchreid_occ.data.mining import mine
+from torchreid_occ.data.obstacles import Obstacles
+from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.data.odas import Odas
 from torchreid_occ.data.sampler import MultiBranchSampler
 from torchreid_occ.data.splits import no_training_split
@@ -110,9 +112,11 @@ def _init_data_manager(stock: Stock, manager: Any, *args: Any, occluders: PathLi
     items = loader.dataset.train
     collate = None
     if ours:
-        odas = Odas(bank or mine([item[0] for item in items]), given["num_instances"]) if "odas" in ours else None
+        if needs_bank(ours) and not bank:
+            bank = mine([item[0] for item in items])
+        augmentation = Augmentation(ours, bank, Odas(given["num_instances"]), Obstacles(given["num_instances"]))
         normalise = Normalise() if given["norm_mean"] is None else Normalise(given["norm_mean"], given["norm_std"])
-        collate = AugmentingCollate(Augmentation(ours, odas), normalise)
+        collate = AugmentingCollate(augmentation, normalise)
     # Made anew, because summing two sources loses a dataset's image reader and its k_tfm.
     images = ListedImages(items, [], [], transform=manager.transform_tr, k_tfm=given["k_tfm"], verbose=False)
     manager.gives_views = "paired_views" in ours

@@ -9,12 +9,13 @@ from PIL import Image
 from torchreid_occ import UserError
 from torchreid_occ.data.augmentation import OUR_TRANSFORMS, STOCK_TRANSFORMS, Augmentation
 from torchreid_occ.data.loader import ImageCache
-from torchreid_occ.data.occluders import OccluderBank, draw_shapes
+from torchreid_occ.data.mining import draw_shapes
+from torchreid_occ.data.obstacles import Obstacles
+from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.data.odas import Odas
 from torchreid_occ.data.pasting import Occlusion, parse_level
 from torchreid_occ.images import read_batch
 
-SOLID = OccluderBank([np.full((9, 9, 4), 255, np.uint8)], "test")
 SHAPES = draw_shapes(20)
 
 
@@ -24,7 +25,7 @@ def noise(count, height=64, width=32):
 
 @given(st.integers(64, 400), st.integers(32, 200), st.floats(0.2, 0.5), st.floats(0.3, 3.3), st.integers(0, 99))
 def test_odas_boxes_keep_their_area_and_lie_on_the_edge_that_their_shape_says(height, width, area, aspect, seed):
-    box = Odas(SOLID, area=(area, area), aspect=(aspect, aspect)).draw_box(height, width, np.random.default_rng(seed))
+    box = Odas(area=(area, area), aspect=(aspect, aspect)).draw_box(height, width, np.random.default_rng(seed))
     assert 0 <= box.top <= height - box.height and 0 <= box.left <= width - box.width
     assert box.height * box.width / (height * width) == pytest.approx(area, abs=0.03)
     if box.height / box.width < 2:
@@ -35,11 +36,23 @@ def test_odas_boxes_keep_their_area_and_lie_on_the_edge_that_their_shape_says(he
 
 def test_every_identity_gets_the_same_k_occluders():
     batch = np.zeros((12, 64, 32, 3), np.uint8)
-    Odas(SHAPES, instances=4, probability=1)(batch, np.random.default_rng(0))
+    Odas(instances=4, probability=1)(batch, SHAPES, np.random.default_rng(0))
     by_identity = batch.reshape(3, 4, -1)
     assert (by_identity == by_identity[0]).all()
     assert len(np.unique(by_identity[0], axis=0)) == 4
     assert by_identity.any(2).all()
+
+
+def test_obstacles_come_from_the_bottom_or_a_side_and_people_are_other_people():
+    batch = np.zeros((40, 64, 32, 3), np.uint8)
+    Obstacles(probability=1, people=0)(batch, SHAPES, np.random.default_rng(0))
+    covered = batch.any(3)
+    assert ((covered.mean((1, 2)) > 0.1) & (covered.mean((1, 2)) < 0.65)).all()
+    assert (covered[:, -1].any(1) | covered[:, :, 0].any(1) | covered[:, :, -1].any(1)).all()
+
+    batch[:] = np.repeat([100, 200], 20)[:, None, None, None]
+    Obstacles(instances=20, probability=1, people=1)(batch, SHAPES, np.random.default_rng(0))
+    assert (batch[:20] == 200).any((1, 2, 3)).all() and (batch[20:] == 100).any((1, 2, 3)).all()
 
 
 def test_views_are_base_erased_and_cropped():
@@ -53,7 +66,7 @@ def test_views_are_base_erased_and_cropped():
 
 @pytest.mark.parametrize("name", sorted({*STOCK_TRANSFORMS, *OUR_TRANSFORMS} - {"paired_views"}))
 def test_each_transform_changes_images_and_repeats_by_seed(name):
-    augment = Augmentation([name], Odas(SHAPES) if name == "odas" else None)
+    augment = Augmentation([name], SHAPES)
     first, second = (augment(noise(16), np.random.default_rng(1)) for _ in range(2))
     assert first.shape == (16, 64, 32, 3) and first.dtype == np.uint8
     assert (first == second).all()
@@ -116,7 +129,7 @@ def test_a_bank_from_cutouts_is_cropped_to_what_is_opaque(tmp_path, cli):
 
 def test_mining_reads_training_images_only_and_preview_draws_batches(root, tmp_path, cli, monkeypatch):
     seen = []
-    monkeypatch.setattr("torchreid_occ.data.occluders.read_batch", lambda *a: seen.extend(a[0]) or read_batch(*a))
+    monkeypatch.setattr("torchreid_occ.data.mining.read_batch", lambda *a: seen.extend(a[0]) or read_batch(*a))
     data = ["-s", "occluded_duke", "--root", root]
     cli("occluders", "build", *data, "--count", 50, "--output", tmp_path / "bank", "data.combineall", True)
     assert len(OccluderBank.load(tmp_path / "bank").cutouts) == 50

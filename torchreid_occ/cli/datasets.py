@@ -10,6 +10,7 @@ from torchreid_occ.cli.arguments import add_command, add_group, overrides_of, po
 from torchreid_occ.config_file import load_config
 from torchreid_occ.data.checks import inspect
 from torchreid_occ.data.coco import from_coco
+from torchreid_occ.data.mining import MINED
 from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.errors import UserError
 from torchreid_occ.workflows.occluders import mine_sources, preview
@@ -28,7 +29,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="the images that it annotates")
     parser.add_argument("--categories", nargs="+", default=[], help="its categories to take (default: all but person)")
     parser.add_argument("--cutouts", type=Path, metavar="FOLDER", help="PNG cut-outs")
-    parser.add_argument("--count", type=positive, default=1000, help="how many to cut out or mine, at most")
+    parser.add_argument("--count", type=positive, default=MINED, help="how many to cut out or mine, at most")
     parser.add_argument("--output", type=Path, default="occluders.safetensors")
 
     summary = "Draw a sheet of augmented training batches."

@@ -1,17 +1,20 @@
 """The one function that augments a batch, for our loader and for torchreid's."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.random import Generator
 
 from torchreid_occ.data import transforms
+from torchreid_occ.data.obstacles import Obstacles
+from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.data.odas import Odas
 from torchreid_occ.errors import unknown
 from torchreid_occ.images import Pixels
 
 STOCK_TRANSFORMS = ("random_flip", "random_crop", "random_patch", "color_jitter", "random_erase")
-OUR_TRANSFORMS = ("pad_crop", "relight", "partial_crop", "odas", "paired_views")
+OUR_TRANSFORMS = ("pad_crop", "relight", "partial_crop", "paired_views", "odas", "obstacles")
 
 # In the order that they run, each with the share of images that it changes.
 _PER_IMAGE: dict[str, tuple[Callable[[np.ndarray, Generator], np.ndarray], float]] = {
@@ -33,9 +36,17 @@ def known_transforms(names: Iterable[str]) -> list[str]:
     return names
 
 
+def needs_bank(names: Sequence[str]) -> bool:
+    return "odas" in names or "obstacles" in names
+
+
+@dataclass(frozen=True)
 class Augmentation:
-    def __init__(self, names: Sequence[str], odas: Odas | None = None) -> None:
-        self.names, self.odas = known_transforms(names), odas
+    names: Sequence[str]
+    """As `known_transforms` gives them."""
+    bank: OccluderBank | None = None
+    odas: Odas = field(default_factory=Odas)
+    obstacles: Obstacles = field(default_factory=Obstacles)
 
     def __call__(self, batch: Pixels, rng: Generator) -> Pixels:
         """(B, H, W, 3), which it overwrites, to the same shape, or to (B, 3, H, W, 3) with `paired_views`."""
@@ -47,9 +58,11 @@ class Augmentation:
             _swap_patches(batch, rng)
         if "paired_views" in self.names:
             batch = np.array([transforms.paired_views(image, rng) for image in batch])
-        if self.odas:
-            # The erased and cropped views already hide part of the person.
-            self.odas(batch[:, 0] if batch.ndim == 5 else batch, rng)
+        for name, paste in (("odas", self.odas), ("obstacles", self.obstacles)):
+            if name in self.names:
+                assert self.bank is not None
+                # The erased and cropped views already hide part of the person.
+                paste(batch[:, 0] if batch.ndim == 5 else batch, self.bank, rng)
         return batch
 
 

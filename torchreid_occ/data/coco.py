@@ -21,7 +21,7 @@ MIN_AREA = 32 * 32
 
 
 def from_coco(
-    annotation_file: Path, image_folder: Path, categories: Sequence[str] = (), count: int = 1000, seed: int = 0
+    annotation_file: Path, image_folder: Path, categories: Sequence[str], count: int, seed: int
 ) -> OccluderBank:
     """Up to `count` objects of `categories`; by default, of every category but `person`."""
     text = read_text(annotation_file, MAX_ANNOTATIONS_MB)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 
-from torchreid_occ.data.occluders import draw_shapes
+from torchreid_occ.data.mining import draw_shapes
 from torchreid_occ.data.pasting import Occlusion
 from torchreid_occ.data.transforms import relight
 from torchreid_occ.files import atomic_path

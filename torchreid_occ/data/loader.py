@@ -1,6 +1,6 @@
 """Training batches: decoded once within a memory budget, and augmented as whole uint8 batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -40,16 +40,26 @@ class TrainingBatches(Dataset[Batch]):
     """A batch depends on the seed, the epoch and the step alone, not on workers or on where a run resumed."""
 
     def __init__(
-        self, images: ImageCache, sampler: EpochSampler, augmentation: Augmentation, workers: int = 0, pin: bool = False
+        self,
+        images: ImageCache,
+        sampler: EpochSampler,
+        augmentation: Augmentation,
+        sizes: Mapping[int, tuple[int, int]],
+        workers: int = 0,
+        pin: bool = False,
     ) -> None:
-        self.images, self.sampler, self.augmentation = images, sampler, augmentation
+        """`sizes` gives the height and width of those epochs that differ from the cache's."""
+        self.images, self.sampler, self.augmentation, self.sizes = images, sampler, augmentation, sizes
         self.identities = torch.tensor([item[1] for item in sampler.items])
         self.workers, self.pin = workers, pin
 
     def __getitem__(self, ticket: tuple[int, int, np.ndarray]) -> Batch:
         epoch, step, indices = ticket
+        pixels = self.images[indices]
+        if epoch in self.sizes:
+            pixels = np.stack([cv2.resize(image, self.sizes[epoch][::-1]) for image in pixels])
         rng = np.random.default_rng([self.sampler.seed, epoch, step, self.sampler.rank, 1])
-        return {"img": torch.from_numpy(self.augmentation(self.images[indices], rng)), "pid": self.identities[indices]}
+        return {"img": torch.from_numpy(self.augmentation(pixels, rng)), "pid": self.identities[indices]}
 
     def steps(self, epoch: int) -> int:
         return len(self.sampler.batches(epoch))

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.random import Generator
 
 from torchreid_occ.data.occluders import OccluderBank
-from torchreid_occ.data.transforms import Box, anywhere, box_sides, recoloured
+from torchreid_occ.data.transforms import Box, anywhere, box_sides
 from torchreid_occ.images import Pixels
 
 
 @dataclass(frozen=True)
 class Odas:
-    bank: OccluderBank
     instances: int = 4
     probability: float = 0.5
     placement: str = "edges"
@@ -30,19 +29,11 @@ class Odas:
             return box._replace(top=far * (height - box.height))
         return box._replace(left=far * (width - box.width))
 
-    def draw_occluder(self, box: Box, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The colours and the mask of a flipped, jittered cut-out that fills `box`."""
-        cutout = cv2.resize(self.bank.cutouts[rng.integers(len(self.bank.cutouts))], (box.width, box.height))
-        if rng.random() < 0.5:
-            cutout = cv2.flip(cutout, 1)
-        colours = recoloured(cv2.cvtColor(cutout, cv2.COLOR_RGBA2RGB), rng, brightness=0.3, contrast=0.3, cast=0.1)
-        return colours, (cutout[..., 3] > 127).view(np.uint8)
-
-    def __call__(self, batch: Pixels, rng: Generator) -> None:
+    def __call__(self, batch: Pixels, bank: OccluderBank, rng: Generator) -> None:
         """Paste in place on (B, H, W, 3), in which each identity's K images lie together."""
         chosen = np.flatnonzero(rng.random(len(batch)) < self.probability)
         for slot in range(self.instances):
             box = self.draw_box(batch.shape[1], batch.shape[2], rng)
-            colours, mask = self.draw_occluder(box, rng)
+            colours, mask = bank.draw(box.height, box.width, rng)
             for index in chosen[chosen % self.instances == slot]:
                 cv2.copyTo(colours, mask, box.of(batch[index]))

@@ -12,14 +12,15 @@ from torchreid_occ.errors import unknown
 
 
 class IdentityLoss(nn.Module):
-    """Cross-entropy over identities (AIRHF-Net's eq. 26)."""
+    """Cross-entropy over identities (AIRHF-Net's eq. 26). `margin` is first taken off the true identity's logit."""
 
-    def __init__(self, label_smoothing: float = 0.0) -> None:
+    def __init__(self, label_smoothing: float = 0.0, margin: float = 0.0) -> None:
         super().__init__()
-        self.label_smoothing = label_smoothing
+        self.label_smoothing, self.margin = label_smoothing, margin
 
     def forward(self, logits: Tensor, identities: Tensor) -> Tensor:
-        return F.cross_entropy(logits.float(), identities, label_smoothing=self.label_smoothing)
+        true = identities[:, None] == torch.arange(logits.shape[1], device=logits.device)
+        return F.cross_entropy(logits.float() - self.margin * true, identities, label_smoothing=self.label_smoothing)
 
 
 class TripletLoss(nn.Module):
@@ -39,10 +40,32 @@ class TripletLoss(nn.Module):
             return (F.softplus(gap) if self.margin is None else F.relu(gap + self.margin)).mean()
 
 
+class ContrastiveLoss(nn.Module):
+    """Each pair of one person against all the anchor's negatives, by the cosine of standardised features.
+
+    Under heavy occlusion the hardest positive is often hopeless, and the triplet loss answers by shrinking every
+    distance. This loss has no such way out.
+    """
+
+    def __init__(self, temperature: float = 0.1) -> None:
+        super().__init__()
+        self.temperature = temperature
+
+    def forward(self, features: Tensor, identities: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            vectors = F.normalize(F.batch_norm(features.float(), None, None, training=True))
+            logits = vectors @ vectors.T / self.temperature
+            same = identities[:, None] == identities
+            positives = same & ~torch.eye(len(same), dtype=torch.bool, device=same.device)
+            negatives = logits.masked_fill(same, -1e4).logsumexp(1, keepdim=True)
+            return (F.softplus(negatives - logits) * positives).sum() / positives.sum().clamp(min=1)
+
+
 LOSSES: dict[str, Callable[..., nn.Module]] = {
     "identity": IdentityLoss,
     "triplet": TripletLoss,
     "soft_triplet": partial(TripletLoss, margin=None),
+    "contrastive": ContrastiveLoss,
 }
 
 

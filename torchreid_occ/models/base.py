@@ -11,6 +11,18 @@ from torchreid_occ.errors import UserError
 from torchreid_occ.models.backbone import Backbone, Grid
 
 
+class Classifier(nn.Linear):
+    def __init__(self, width: int, classes: int, cosine_scale: float) -> None:
+        super().__init__(width, classes, bias=False)
+        self.cosine_scale = cosine_scale
+        nn.init.normal_(self.weight, std=0.02 if cosine_scale else 0.001)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.cosine_scale:
+            return self.cosine_scale * F.linear(F.normalize(features), F.normalize(self.weight))
+        return super().forward(features)
+
+
 class ReidModel(nn.Module):
     """A global feature and `parts` local ones, each with a BatchNorm neck and a classifier.
 
@@ -32,10 +44,9 @@ class ReidModel(nn.Module):
         self.neck = nn.BatchNorm1d(backbone.width, affine=False)
         if parts:
             self.local_neck = nn.BatchNorm1d(parts * backbone.width, affine=False)
-        classifiers = [nn.Linear(backbone.width, num_classes, bias=False) for _ in range(1 + parts)]
-        for classifier in classifiers:
-            nn.init.normal_(classifier.weight, std=0.001)
-        self.classifier = nn.ModuleList(classifiers)
+        self.classifier = nn.ModuleList(
+            Classifier(backbone.width, num_classes, options.cosine_scale) for _ in range(1 + parts)
+        )
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor | None, Grid]:
         """The last block's input, (B, 1 + kept, D), the kept patches' positions (None for all), and the grid."""

@@ -16,6 +16,8 @@ class VitOptions(Settings):
     """Patch stride in pixels. Below 16, patches overlap."""
     drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """Stochastic depth at the last block."""
+    cosine_scale: Annotated[float, Field(ge=0)] = 0
+    """Above 0, the classifiers give cosines times this in place of dot products."""
     backbone_file: str = ""
     """A local copy of timm's pretrained ViT weights, read in place of the download."""
 

@@ -8,7 +8,8 @@ from torchreid_occ.checkpoint import Weights
 from torchreid_occ.config import Config
 from torchreid_occ.console import say
 from torchreid_occ.data.checks import checked, refuse_trained_on
-from torchreid_occ.data.occluders import OccluderBank, draw_shapes
+from torchreid_occ.data.mining import draw_shapes
+from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.data.pasting import Level, Occlusion
 from torchreid_occ.data.splits import Splits
 from torchreid_occ.errors import UserError

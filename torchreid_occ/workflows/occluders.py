@@ -7,7 +7,8 @@ import numpy as np
 
 from torchreid_occ import build
 from torchreid_occ.config import Config
-from torchreid_occ.data.occluders import OccluderBank, mine
+from torchreid_occ.data.mining import mine
+from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.images import read_batch
 from torchreid_occ.report.pictures import save_sheet
 from torchreid_occ.workflows.train import training_records

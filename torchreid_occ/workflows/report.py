@@ -11,7 +11,7 @@ from torchreid_occ import build
 from torchreid_occ.checkpoint import Weights
 from torchreid_occ.config import Config
 from torchreid_occ.data.checks import refuse_trained_on
-from torchreid_occ.data.occluders import draw_shapes
+from torchreid_occ.data.mining import draw_shapes
 from torchreid_occ.data.pasting import Occlusion
 from torchreid_occ.evaluation.protocol import Evaluation, evaluate
 from torchreid_occ.images import Normalise, read_batch

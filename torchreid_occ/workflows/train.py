@@ -138,8 +138,8 @@ def _prepare(config: Config, data: RunData, folder: RunFolder, hardware: Hardwar
     network, inherited = build.model(config, people, resuming=bool(resume))
     augmentation = build.augmentation(config, [record.path for record in data.train])
     trained_on = inherited | {record.digest for record in data.train}
-    if augmentation.odas:
-        trained_on |= augmentation.odas.bank.digests()
+    if augmentation.bank:
+        trained_on |= augmentation.bank.digests()
     for target in data.targets:
         refuse_trained_on(target, trained_on)
     say(f"Training {config.model.name} on {len(data.train):,} images of {people:,} people, on {hardware}.")
