@@ -49,6 +49,7 @@ def test_yaml_as_people_write_it(load, text):
         ("train:\n  lr: 0,001", "'0,001' for key .* 'train.lr'"),
         ("train: {lr: 1}\ntrain: {seed: 1}", "line 2: key 'train' is given twice"),
         ("train:\n\tlr: 1", "not valid YAML"),
+        ("model:\n  name:", "'model.name'"),
         ("train: 3", "'train'"),
         ("base: mine.yaml", "inherits from itself"),
         ("data: {type: video}", "video"),
@@ -58,7 +59,7 @@ def test_yaml_as_people_write_it(load, text):
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "limit of 10,000"),
         ("#" * 2**21, "limit of 1 MB"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_yaml_names_the_cause(load, text, message):
     with pytest.raises(UserError, match=message):

@@ -14,6 +14,7 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+Text = Annotated[str, Field(min_length=1)]
 Side = Annotated[int, Field(ge=16, le=2048)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Area = Annotated[float, Field(gt=0, le=1)]
@@ -28,7 +29,7 @@ SamplerName = Literal[
 
 
 class Model(Settings):
-    name: str = "resnet50"
+    name: Text = "resnet50"
     """One of ours or torchreid's."""
     pretrained: bool = True
     """Start from ImageNet weights."""
@@ -43,11 +44,11 @@ class Model(Settings):
 class Data(Settings):
     type: Literal["image", "video"] = "image"
     """Video is refused."""
-    root: str = "reid-data"
+    root: Text = "reid-data"
     """The folder that holds the benchmarks."""
-    sources: Annotated[Several[str], Field(min_length=1)] = ["market1501"]
+    sources: Annotated[Several[Text], Field(min_length=1)] = ["market1501"]
     """What to train on: benchmark names, folders or CSV files."""
-    targets: Several[str] = ["market1501"]
+    targets: Several[Text] = ["market1501"]
     """What to test on, likewise."""
     workers: Annotated[int, Field(ge=-1)] = -1
     """Loader processes. -1 means none on a CPU, and up to 8 beside a GPU."""
@@ -59,7 +60,7 @@ class Data(Settings):
     """Input width."""
     combineall: bool = False
     """Train on the sources' test images too. Refused where a source is a target."""
-    transforms: Several[str] = ["random_flip"]
+    transforms: Several[Text] = ["random_flip"]
     """Augmentations. They run in a fixed order."""
     k_tfm: Annotated[int, Field(ge=1, le=1)] = 1
     """Only 1: neither image engine takes more."""
@@ -67,7 +68,7 @@ class Data(Settings):
     """Input mean. Our models need the default."""
     norm_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = IMAGENET_STD
     """Input deviation, likewise."""
-    save_dir: str = "log"
+    save_dir: Text = "log"
     """The run's folder."""
     load_train_targets: bool = False
     """Accepted; no image engine reads those images."""
@@ -154,11 +155,11 @@ class Train(Settings):
     """Images in a step, in each process."""
     fixbase_epoch: NonNegativeInt = 0
     """Epochs in which only `open_layers` train."""
-    open_layers: Several[str] = ["classifier"]
+    open_layers: Several[Text] = ["classifier"]
     """See `fixbase_epoch`."""
     staged_lr: bool = False
     """Give all but `new_layers` a rate of `lr * base_lr_mult`."""
-    new_layers: Several[str] = ["classifier"]
+    new_layers: Several[Text] = ["classifier"]
     """Layers that pretraining did not set. Our models add their own."""
     base_lr_mult: NonNegativeFloat = 0.1
     """See `staged_lr`."""

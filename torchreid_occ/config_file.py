@@ -83,7 +83,12 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     tree = _parse_yaml(read_text(path, MAX_CONFIG_MB), str(path))
     if not isinstance(tree, dict):
         raise UserError(f"{path} holds no 'key: value' lines.")
-    values = dict(flatten(tree))
+    # A heading whose keys are all commented out says nothing.
+    headings = {
+        "model.options",
+        *(key.rsplit(".", cut)[0] for key in Config.dotted_keys() if "." in key for cut in (1, 2)),
+    }
+    values = {key: value for key, value in flatten(tree) if value != "" or key not in headings}
     if base := values.pop("base", None):
         return {**_read_with_bases(find_config(str(base), path.parent), (*children, path.resolve())), **values}
     return values
@@ -114,7 +119,7 @@ def _parse_yaml(text: str, origin: str) -> Any:
                 raise UserError(f"{origin}, line {key.start_mark.line + 1}: key '{name}' is given twice.")
             if name == "<<" and isinstance(value, yaml.MappingNode):
                 merged = convert(value)
-            elif value.value != "" or value.style:  # a key with nothing after it says nothing
+            else:
                 own[name] = convert(value)
         return merged | own
 
@@ -122,6 +127,8 @@ def _parse_yaml(text: str, origin: str) -> Any:
         root = yaml.compose(text, yaml.BaseLoader)
         return None if root is None else convert(root)
     except yaml.YAMLError as error:
-        raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+        raise UserError(
+            f"{origin} is not valid YAML: {' '.join(str(error).split())}".replace('in "<unicode string>", ', "at ")
+        ) from None
     except RecursionError:
         raise UserError(f"{origin} is nested too deeply.") from None

@@ -117,12 +117,20 @@ def test_lhe(lively, depth):
 
 def test_the_plain_model_is_timms_vit_on_its_own_normalisation():
     vit = timm.create_model(VITS["tiny"], num_classes=0).eval()
-    pixels = torch.rand(2, 3, 224, 224)
+    vit.set_input_size((256, 128))
+    pixels = torch.rand(2, 3, 256, 128)
     expected = vit((pixels - 0.5) / 0.5)
-    options = VitOptions(height=224, width=224)
+    options = VitOptions()
     model = ReidModel(Backbone(vit, options), options, 3, "softmax").eval()
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
     assert_close(model.features((pixels - mean) / std, 1)[0], expected, **CLOSE)
+
+
+def test_positions_are_resampled_as_timm_does(lively):
+    backbone = lively("vit_tiny").backbone
+    for grid in ((4, 2), (20, 9)):
+        expected = timm.layers.resample_abs_pos_embed(backbone.pos_embed, grid, (16, 8))
+        assert_close(backbone._positions(grid), expected)
 
 
 def lgaf(unit, target, source):

@@ -33,8 +33,9 @@ def test_a_run_leaves_its_folder_and_evaluates_to_the_same_figures(run, cli):
     assert list(run.glob("events.out.tfevents*"))
     assert cli.json("evaluate", run) == cli.json("evaluate", run / "last.pth.tar") == metrics(run)["targets"]
     model = torchreid.models.build_model("airhf_vit_tiny", 8, pretrained=False)
-    model.backbone.pos_embed.data = model.backbone.pos_embed.data[:, :9]
     assert torchreid.utils.resume_from_checkpoint(str(run / "last.pth.tar"), model) == 2
+    images = torch.randn(2, 3, 64, 32)
+    torch.testing.assert_close(model.eval()(images), Weights.load(run).build()(images))
 
 
 @pytest.mark.parametrize("engine", ["fast", "stock"])

@@ -1,6 +1,7 @@
 """The `torchreid-occ` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (experiments, datasets, application, deployment):
         module.add_commands(commands)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the terminal's encoding
     try:
         words, overrides = take_overrides(sys.argv[1:] if argv is None else argv)
         arguments = parser.parse_args(words)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -90,7 +91,10 @@ def split_by_identity(name: str, records: Sequence[Record], share: float, seed: 
     everyone = {record.identity for record in records}
     testable = {record.identity for record in with_a_match(records, records)}
     # By hash, so that the choice depends on neither the listing's order nor a library's generator.
-    order = sorted(testable, key=lambda identity: hashlib.sha256(f"{seed}/{identity}".encode()).digest())
+    order = sorted(
+        testable,
+        key=lambda identity: hashlib.sha256(normalize("NFC", f"{seed}/{identity}").encode(errors="replace")).digest(),
+    )
     tested = everyone if share == 1 else set(order[: max(2, round(share * len(everyone)))])
     gallery = [record for record in records if record.identity in tested]
     train = [record for record in records if record.identity not in tested]

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
@@ -18,7 +19,8 @@ from torchreid_occ.files import plain_cell, read_text
 MAX_CSV_MB = 256
 Columns = dict[str, tuple[str, ...]]
 """The titles that each role goes by."""
-_NO_VALUE = {"", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
+_NO_VALUE = {"", "n/a", "nan", "null", "none", "?", "-"}
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 
 
 class Table:
@@ -69,8 +71,8 @@ class Table:
                 cells += [""] * len(self.header)
                 values = {role: plain_cell(cells[position]) for role, position in self.positions.items()}
                 for role, value in values.items():
-                    if value.lower() in _NO_VALUE:
-                        raise self.error(f"the {role} is missing ('{value}')")
+                    if value.lower() in _NO_VALUE or _SPREADSHEET_ERROR.fullmatch(value):
+                        raise self.error(f"column '{self.header[self.positions[role]]}' has no value ('{value}')")
                 yield values
         except csv.Error as error:
             raise self.error(str(error)) from None

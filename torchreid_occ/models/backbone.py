@@ -12,6 +12,8 @@ from torchreid_occ.models.blocks import Readout, SelfAttention
 from torchreid_occ.models.options import VitOptions
 
 Grid = tuple[int, int]
+# One shape for every input size and stride: torchreid's loaders drop a tensor of another shape and go on.
+STORED_GRID = 16, 8
 
 
 class Backbone(nn.Module):
@@ -19,6 +21,7 @@ class Backbone(nn.Module):
 
     input_scale: Tensor
     input_shift: Tensor
+    to_grid: Tensor
 
     def __init__(self, vit: Any, options: VitOptions) -> None:
         super().__init__()
@@ -28,7 +31,8 @@ class Backbone(nn.Module):
         self.patch_embed.stride = (self.stride, self.stride)
         self.grid = self.grid_for(options.height, options.width)
         self.cls_token = vit.cls_token
-        self.pos_embed = nn.Parameter(_resample(vit.pos_embed.detach(), vit.patch_embed.grid_size, self.grid))
+        self.pos_embed = nn.Parameter(_resample(vit.pos_embed.detach(), vit.patch_embed.grid_size, STORED_GRID))
+        self.register_buffer("to_grid", _resampling_matrix(self.grid), persistent=False)
         self.blocks: Any = nn.Sequential(*vit.blocks[:-1])
         for block in self.blocks:
             block.attn = SelfAttention(block.attn)
@@ -51,8 +55,20 @@ class Backbone(nn.Module):
         grid = self.grid_for(images.shape[2], images.shape[3])
         patches = self.patch_embed(torch.addcmul(self.input_shift, images, self.input_scale)).flatten(2).mT
         tokens = torch.cat([self.cls_token.expand(images.shape[0], -1, -1), patches], 1)
-        return tokens + _resample(self.pos_embed, self.grid, grid), grid
+        return tokens + self._positions(grid), grid
+
+    def _positions(self, grid: Grid) -> Tensor:
+        if grid == STORED_GRID:
+            return self.pos_embed
+        matrix = self.to_grid if grid == self.grid else _resampling_matrix(grid).to(self.to_grid)
+        with torch.autocast(matrix.device.type, enabled=False):
+            return matrix @ self.pos_embed
+
+
+def _resampling_matrix(grid: Grid) -> Tensor:
+    """Resampling is linear, and as a product it trains fast and exports as a constant."""
+    return _resample(torch.eye(1 + STORED_GRID[0] * STORED_GRID[1])[None], STORED_GRID, grid)[0]
 
 
 def _resample(pos_embed: Tensor, old: Grid, new: Grid) -> Tensor:
-    return pos_embed if old == new else resample_abs_pos_embed(pos_embed, list(new), list(old))
+    return resample_abs_pos_embed(pos_embed, list(new), list(old))

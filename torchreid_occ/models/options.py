@@ -9,9 +9,9 @@ from torchreid_occ.schema import Settings, Several
 
 class VitOptions(Settings):
     height: Annotated[int, Field(ge=16, le=2048)] = 256
-    """Input height that the position embedding is laid out for. Other sizes work too."""
+    """The height that `Embedder` and exports resize to. The model itself takes any size."""
     width: Annotated[int, Field(ge=16, le=2048)] = 128
-    """Input width, likewise."""
+    """The width, likewise."""
     stride: Annotated[int, Field(ge=4, le=16)] = 16
     """Patch stride in pixels. Below 16, patches overlap."""
     drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.1

@@ -27,7 +27,7 @@ from torchreid_occ.inference.embedder import Embedder
 from torchreid_occ.models import MODEL_NAMES
 from torchreid_occ.report.tables import Rows
 from torchreid_occ.training.run_folder import RunFolder
-from torchreid_occ.workflows.evaluate import embedder_for, open_targets, test_occluders
+from torchreid_occ.workflows.evaluate import embedder_for, open_targets, held_out_occluders
 from torchreid_occ.workflows.sources import SavedModel
 from torchreid_occ.workflows.train import is_finished, open_data, train
 
@@ -97,7 +97,7 @@ def compare(entries: Sequence[Entry], output: Path, levels: Sequence[Level] = ()
         by_seed = []
         for saved in entry.models:
             weights = saved.weights()
-            embedder, bank = embedder_for(weights, config), test_occluders(occluders, weights.trained_on)
+            embedder, bank = embedder_for(weights, config), held_out_occluders(occluders, weights.trained_on)
             say(f"Evaluating {saved.path}, {embedder.runtime}.")
             occlusions = [None, *(Occlusion(bank, level, config.data.split_id) for level in levels)]
             by_seed.append([each for t in targets for each in _scores(embedder, t, occlusions, config, output)])
@@ -125,7 +125,7 @@ def _facts(weights: Weights, embedder: Embedder, config: Config) -> list[object]
 
 def _check(entries: Sequence[Entry], targets: Sequence[Splits], occluders: str | None) -> list[Config]:
     """The runs still to train. Whatever can be refused is, before the first of them starts."""
-    test_occluders(occluders, frozenset())
+    held_out_occluders(occluders, frozenset())
     untrained = []
     for entry in entries:
         for saved in entry.models:

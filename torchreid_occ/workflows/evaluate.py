@@ -39,7 +39,7 @@ def open_targets(config: Config) -> list[Splits]:
     return [checked(splits, with_train=False) for splits in listed]
 
 
-def test_occluders(path: str | None, trained_on: frozenset[int]) -> OccluderBank:
+def held_out_occluders(path: str | None, trained_on: frozenset[int]) -> OccluderBank:
     bank = OccluderBank.load(path) if path else draw_shapes()
     if shared := len(bank.digests() & trained_on):
         raise UserError(f"The model was trained with {shared} of the occluders in {path}. Test with another bank.")
@@ -50,7 +50,7 @@ def evaluate(
     embedder: Embedder, config: Config, levels: Sequence[Level] = (), occluders: str | None = None
 ) -> dict[str, dict[str, Any]]:
     """Each target's metrics, with those of each occlusion level under `occluded`."""
-    bank = test_occluders(occluders, embedder.trained_on)
+    bank = held_out_occluders(occluders, embedder.trained_on)
     with process_group(build.hardware(config).device):
         targets = open_targets(config)
         for target in targets:
