@@ -14,5 +14,5 @@ train:
   lr: 3e-4
   new_lr_mult: 5
   weight_decay: 0.05
-  max_epoch: 6
+  max_epoch: 10
   warmup_share: 0.15

@@ -1,8 +1,10 @@
+import runpy
+
 import pytest
 
 from torchreid_occ import UserError, build
 from torchreid_occ.cli.arguments import take_overrides
-from torchreid_occ.config_file import dump_config, load_config, shipped_configs
+from torchreid_occ.config_file import SHIPPED, dump_config, load_config, shipped_configs
 
 
 @pytest.fixture
@@ -19,6 +21,11 @@ def test_every_shipped_config_is_valid_and_survives_saving(name, load):
     config = load_config(name)
     build.check_training(config)
     assert load(dump_config(config)) == config
+
+
+def test_the_key_reference_is_current():
+    reference = runpy.run_path(str(SHIPPED.parent / "tools" / "key_reference.py"))
+    assert reference["PAGE"].read_text() == reference["page"]()
 
 
 def test_the_ablations_are_the_eight_rows_of_table_2():

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from timm.optim import Muon
 from torch import nn
 from torch.optim import Optimizer
 
@@ -145,7 +144,7 @@ def optimizer(config: Config, network: nn.Module) -> Optimizer:
         new_factor=train.new_lr_mult,
         old_factor=train.base_lr_mult if train.staged_lr else 1,
         layer_decay=train.layer_decay,
-        decay_all=train.optim not in ("adamw", "muon"),
+        decay_all=train.optim != "adamw",
     )
     fused = config.engine != "stock"
     optimizers: dict[str, Any] = {
@@ -156,7 +155,6 @@ def optimizer(config: Config, network: nn.Module) -> Optimizer:
         "sgd": partial(torch.optim.SGD, **sgd.model_dump(), fused=fused and not train.fixbase_epoch),
         "rmsprop": partial(torch.optim.RMSprop, momentum=sgd.momentum, alpha=config.rmsprop.alpha),
         "radam": partial(torch.optim.RAdam, betas=betas, decoupled_weight_decay=True),
-        "muon": partial(Muon, betas=betas, nesterov=True),
     }
     return optimizers[train.optim](groups, lr=train.lr)
 

@@ -141,8 +141,8 @@ class Obstacles(Settings):
 
 
 class Train(Settings):
-    optim: Literal["adam", "amsgrad", "sgd", "rmsprop", "radam", "adamw", "muon"] = "adam"
-    """`adamw` and `muon` are ours, and do not decay biases, norms or embeddings."""
+    optim: Literal["adam", "amsgrad", "sgd", "rmsprop", "radam", "adamw"] = "adam"
+    """`adamw` is ours, and does not decay biases, norms or embeddings."""
     lr: PositiveFloat = 0.0003
     """Peak learning rate."""
     weight_decay: NonNegativeFloat = 5e-4

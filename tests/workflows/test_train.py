@@ -80,6 +80,14 @@ def test_validation_holds_identities_out_and_chooses_the_saved_epoch(cli, small,
     assert cli.json("evaluate", tmp_path, "-t", held_out)[held_out]["mAP"] == pytest.approx(max(scores))
 
 
+def test_early_epochs_train_on_smaller_images(cli, small, tmp_path, monkeypatch):
+    sizes, step = [], FastEngine.forward_backward
+    monkeypatch.setattr(FastEngine, "forward_backward", lambda e, b: sizes.append(b["img"].shape[1:3]) or step(e, b))
+    keys = ["model.name", "vit_tiny", "data.early_size", "[32, 16]", "data.early_share", 0.5, "data.save_dir", tmp_path]
+    cli("train", "--config-file", "best_occduke", *small, *keys)
+    assert sizes == [(32, 16)] * 2 + [(64, 32)] * 2
+
+
 def test_own_data_trains_and_its_training_people_are_never_scored(cli, small, root, tmp_path):
     crops = str(root / "Occluded_Duke" / "bounding_box_train")
     cli("train", *TINY, *small, "-s", crops, "-t", crops, "test.rerank", True, "data.save_dir", tmp_path)

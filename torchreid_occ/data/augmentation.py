@@ -14,14 +14,13 @@ from torchreid_occ.errors import unknown
 from torchreid_occ.images import Pixels
 
 STOCK_TRANSFORMS = ("random_flip", "random_crop", "random_patch", "color_jitter", "random_erase")
-OUR_TRANSFORMS = ("pad_crop", "relight", "partial_crop", "paired_views", "odas", "obstacles")
+OUR_TRANSFORMS = ("pad_crop", "partial_crop", "paired_views", "odas", "obstacles")
 
 # In the order that they run, each with the share of images that it changes.
 _PER_IMAGE: dict[str, tuple[Callable[[np.ndarray, Generator], np.ndarray], float]] = {
     "random_flip": (transforms.flip, 0.5),
     "random_crop": (transforms.zoom, 0.5),
     "color_jitter": (transforms.jitter, 1.0),
-    "relight": (transforms.relight, 0.7),
     "pad_crop": (transforms.shift, 1.0),
     "partial_crop": (transforms.partial, 0.25),
     "random_erase": (transforms.erase, 0.5),

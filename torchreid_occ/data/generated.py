@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from torchreid_occ.data.mining import draw_shapes
 from torchreid_occ.data.pasting import Occlusion
-from torchreid_occ.data.transforms import relight
+from torchreid_occ.data.transforms import recoloured
 from torchreid_occ.files import atomic_path
 from torchreid_occ.images import Pixels
 
@@ -59,7 +59,8 @@ class Pedestrian:
         scenery = rng.normal(rng.uniform(70, 180), 35, (5, 3, 3)).clip(0, 255).astype(np.uint8)
         canvas = Image.fromarray(cv2.resize(scenery, (WIDTH, HEIGHT)))
         self.draw_on(canvas, WIDTH / 2 + rng.uniform(-5, 5), rng.uniform(2, 10), rng.uniform(0, 5))
-        pixels = relight(np.array(canvas), rng)[:, :: rng.choice([1, -1])]
+        lit = recoloured(np.array(canvas), rng, brightness=0.3, contrast=0.3, cast=0.08)
+        pixels = lit[:, :: rng.choice([1, -1])]
         return (pixels + rng.normal(0, 4, pixels.shape)).clip(0, 255).astype(np.uint8)
 
 

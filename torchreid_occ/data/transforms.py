@@ -48,16 +48,12 @@ def padded(image: Image, pixels_at_256: int) -> Image:
     return cv2.copyMakeBorder(image, margin, margin, margin, margin, cv2.BORDER_CONSTANT)
 
 
-def recoloured(
-    image: Image, rng: Generator, brightness: float, contrast: float, saturation: float = 0, cast: float = 0
-) -> Image:
+def recoloured(image: Image, rng: Generator, brightness: float, contrast: float, cast: float = 0) -> Image:
     """Factors within 1 +- each strength, applied as one colour matrix. `cast` varies each channel alone."""
-    factors = 1 + rng.uniform(-1, 1, 6) * (brightness, contrast, saturation, cast, cast, cast)
+    factors = 1 + rng.uniform(-1, 1, 5) * (brightness, contrast, cast, cast, cast)
     grey = _LUMA @ cv2.mean(image[::4])[:3]
-    matrix = np.empty((3, 4))
-    matrix[:, :3] = factors[1] * (factors[2] * np.eye(3) + (1 - factors[2]) * _LUMA)
-    matrix[:, 3] = (1 - factors[1]) * grey
-    return cv2.transform(image, matrix * (factors[0] * factors[3:, None]))
+    matrix = np.column_stack([factors[1] * np.eye(3), np.full(3, (1 - factors[1]) * grey)])
+    return cv2.transform(image, matrix * (factors[0] * factors[2:, None]))
 
 
 def flip(image: Image, rng: Generator) -> Image:
@@ -78,11 +74,6 @@ def shift(image: Image, rng: Generator) -> Image:
 
 def jitter(image: Image, rng: Generator) -> Image:
     return recoloured(image, rng, brightness=0.2, contrast=0.15)
-
-
-def relight(image: Image, rng: Generator) -> Image:
-    """As another camera would show the same scene."""
-    return recoloured(image, rng, brightness=0.3, contrast=0.3, saturation=0.3, cast=0.08)
 
 
 def partial(image: Image, rng: Generator) -> Image:

@@ -28,19 +28,14 @@ def parameter_groups(
     layer_decay: float = 1,
     decay_all: bool = True,
 ) -> list[dict[str, Any]]:
-    """Optimiser groups. `use_fallback` keeps Muon to the matrices inside the network; others ignore it."""
+    """Optimiser groups. Without `decay_all`, biases, norms and embeddings are not decayed."""
     new = tuple(f"{layer}." for layer in (*new_layers, *getattr(model, "new_layers", ())))
-    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         factor = new_factor if name.startswith(new) else old_factor * layer_decay ** _blocks_above(name)
-        is_matrix = parameter.ndim > 1 and name.endswith(".weight")
-        is_inner = is_matrix and not name.startswith(("classifier", "backbone.patch_embed"))
-        key = lr * factor, weight_decay if is_matrix or decay_all else 0.0, not is_inner and not decay_all
-        groups.setdefault(key, []).append(parameter)
-    return [
-        {"params": parameters, "lr": rate, "weight_decay": decay, "use_fallback": fallback}
-        for (rate, decay, fallback), parameters in sorted(groups.items())
-    ]
+        decays = decay_all or (parameter.ndim > 1 and name.endswith(".weight"))
+        groups.setdefault((lr * factor, weight_decay * decays), []).append(parameter)
+    return [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in sorted(groups.items())]
 
 
 def _blocks_above(name: str) -> int:

@@ -27,7 +27,7 @@ from torchreid_occ.inference.embedder import Embedder
 from torchreid_occ.models import MODEL_NAMES
 from torchreid_occ.report.tables import Rows
 from torchreid_occ.training.run_folder import RunFolder
-from torchreid_occ.workflows.evaluate import embedder_for, open_targets, held_out_occluders
+from torchreid_occ.workflows.evaluate import embedder_for, held_out_occluders, open_targets
 from torchreid_occ.workflows.sources import SavedModel
 from torchreid_occ.workflows.train import is_finished, open_data, train
 

@@ -70,7 +70,7 @@ def _ranked_results(result: Evaluation, model: Any, top: int) -> list[Strip]:
     rows = zip(shown.splits.query, shown.scores.average_precision, shown.best_matches(top), attention, strict=True)
     return [
         Strip(
-            Tile(query.path, f"id {query.identity}, AP {100 * precision:.0f}"),
+            Tile(query.path, f"id {query.identity} AP\xa0{100 * precision:.0f}"),
             [Tile(record.path, f"id {record.identity}", right) for record, right in matches],
             weights,
         )

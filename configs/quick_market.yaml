@@ -1,0 +1,36 @@
+# Our recipe, sized for half an hour on two CPU cores. docs/results.md shows what each part is worth.
+model:
+  name: vit_small
+  options: {drop_path: 0, cosine_scale: 20}
+
+data:
+  sources: [market1501]
+  targets: [market1501]
+  height: 192
+  width: 96
+  early_size: [128, 64]
+  early_share: 0.65
+  transforms: [random_flip, color_jitter, partial_crop, obstacles]
+  save_dir: log/quick_market
+
+sampler:
+  train_sampler: MultiBranchSampler
+
+loss:
+  name: triplet
+  softmax: {label_smooth: False, margin: 3}
+  triplet: {form: contrastive, weight_t: 1, weight_x: 1}
+
+train:
+  optim: adamw
+  lr: 6e-4
+  new_lr_mult: 5
+  layer_decay: 0.8
+  weight_decay: 0.05
+  max_epoch: 14
+  batch_size: 64
+  lr_scheduler: warmup_cosine
+  warmup_share: 0.07
+
+test:
+  batch_size: 64
