@@ -29,8 +29,8 @@ def test_python_examples(page, run, tmp_path, monkeypatch):
 
 
 def test_the_demo_improves_on_generated_people_and_says_so(cli, tmp_path):
-    keys = "model.name vit_tiny model.pretrained False data.height 64 data.width 32 train.max_epoch 3"
-    out = cli("demo", "--output", tmp_path, *keys.split())
+    keys = "model.name resnet18 model.pretrained False data.height 64 data.width 32 train.max_epoch 3"
+    out = cli("demo", "--output", tmp_path, *keys.split(), "loss.triplet.form", "contrastive")
     before, after = map(float, re.findall(r"(?:before|after) training +(\S+)", out))
     assert after > before + 5
     assert "The data is generated" in out and (tmp_path / "run" / "report.html").exists()
