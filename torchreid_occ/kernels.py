@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN. For fp32, PyTorch's default CPU path is far slower on AMD processors."""
+"""Matrix products through oneDNN. For fp32, PyTorch's default path leaves AVX-512 unused on AMD processors."""
 
 import platform
 
@@ -26,6 +26,8 @@ class _OneDnnLinear(nn.Linear):
 
 def train_linears_with_onednn(model: nn.Module) -> None:
     """In place. The parameters and their names stay as they are."""
+    if not ONEDNN or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return  # with AVX2 alone, converting the layout costs more than it gains
     for module in model.modules():
-        if ONEDNN and type(module) is nn.Linear:
+        if type(module) is nn.Linear:
             module.__class__ = _OneDnnLinear
