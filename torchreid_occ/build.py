@@ -109,7 +109,7 @@ def model(config: Config, num_classes: int, resuming: bool = False) -> tuple[nn.
     name, start = config.model.name, "" if resuming else config.model.load_weights
     weights = None
     if start.startswith("timm:"):
-        weights = Weights(card(config), timm_network(start[5:], True, file_option="model.load_weights").state_dict())
+        weights = Weights(card(config), timm_network(start[5:], True, "model.load_weights").state_dict())
     elif start:
         weights = Weights.load(start, card(config))
     pretrained = config.model.pretrained and not resuming and not start

@@ -1,13 +1,11 @@
 """The weights file, which explains itself, and torchreid's checkpoints."""
 
 import hashlib
-import pickle
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,9 +14,11 @@ from torchreid_occ.errors import UserError, first_few, unknown
 from torchreid_occ.files import PathLike
 from torchreid_occ.images import IMAGENET_MEAN, IMAGENET_STD
 from torchreid_occ.models import MODEL_NAMES, ReidModel, create_model
+from torchreid_occ.torch_file import read_checkpoint
 
 WEIGHTS_FILE = "model.safetensors"
 KIND = "weights"
+_IMAGENET_HEADS = ("fc.weight", "fc.bias", "last_linear.")
 State = dict[str, Tensor]
 
 
@@ -132,7 +132,7 @@ def build_network(name: str, num_classes: int, loss: str, pretrained: bool, opti
 
 
 def load_state(model: nn.Module, state: State, origin: str, new_layers: Sequence[str] = ()) -> None:
-    """Load every tensor but the classifier's. Only `new_layers` may be absent or of another shape."""
+    """Load every tensor but the classifier's. Only `new_layers` may differ."""
     own = _without_classifier(model.state_dict())
     fitting = {key: state[key] for key in own if key in state and state[key].shape == own[key].shape}
     optional = tuple(f"{layer}." for layer in new_layers)
@@ -142,32 +142,14 @@ def load_state(model: nn.Module, state: State, origin: str, new_layers: Sequence
             f"The weights do not fit {origin}: {len(missing)} of the model's {len(own)} tensors are missing or have "
             f"another shape ({first_few(missing)}). Check the model's name, options and input size."
         )
+    if spare := [key for key in state if key not in own and not key.startswith(optional + _IMAGENET_HEADS)]:
+        raise UserError(
+            f"The weights do not fit {origin}: it has no place for {len(spare)} of their tensors "
+            f"({first_few(spare)}). Check the model's name and options."
+        )
     if not all(tensor.isfinite().all() for tensor in fitting.values()):
         raise UserError(f"The weights for {origin} hold NaN or infinite values.")
     model.load_state_dict(fitting, strict=False)
-
-
-def read_checkpoint(path: PathLike) -> dict[str, Any]:
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        if "GLOBAL" in str(error):
-            raise UserError(
-                f"{path} needs unpickling, which can run code, so it is not opened. Save its state_dict alone."
-            ) from None
-        raise tensor_file.unreadable(path, KIND) from None
-    except (OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError):
-        raise tensor_file.unreadable(path, KIND) from None
-    if not isinstance(checkpoint, dict):
-        raise tensor_file.unreadable(path, KIND)
-    return checkpoint
-
-
-def allow_numpy_scalars() -> None:
-    """torchreid's engine saves Rank-1 as a numpy scalar, which `weights_only` refuses unless it is listed."""
-    scalar: Any = np.float32(0).__reduce__()[0]
-    kinds = [type(np.dtype(name)) for name in ("float16", "float32", "float64", "int32", "int64")]
-    torch.serialization.add_safe_globals([scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *kinds])
 
 
 def _without_classifier(state: State) -> State:

@@ -74,8 +74,8 @@ class Data(Settings):
     """Accepted; no image engine reads those images."""
     val_share: Fraction = 0.0
     """Share of training identities held out. The epoch with the best mAP on them is saved."""
-    test_share: Area = 0.3
-    """Share of identities tested on, in own data that has no split."""
+    test_share: Share = 0.3
+    """Share of identities tested on, in own data that has no split. With 0, each source or target is used whole."""
     early_size: tuple[Side, Side] = (128, 64)
     """Height and width of training images in the first epochs, which then cost less."""
     early_share: Fraction = 0.0

@@ -11,7 +11,6 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchreid_occ import host
-from torchreid_occ.checkpoint import allow_numpy_scalars
 from torchreid_occ.data.augmentation import OUR_TRANSFORMS, Augmentation, known_transforms, needs_bank
 from torchreid_occ.data.benchmarks import BENCHMARKS
 from torchreid_occ.data.catalog import Catalog
@@ -27,6 +26,7 @@ from torchreid_occ.errors import UserError
 from torchreid_occ.files import PathLike
 from torchreid_occ.images import Normalise
 from torchreid_occ.models import MODEL_NAMES, create_model, refuse_views
+from torchreid_occ.torch_file import allow_numpy_scalars
 
 Stock = Callable[..., Any]
 
@@ -58,7 +58,7 @@ class NamedDataset(ListedImages):
     test_share = 0.3
 
     def __init__(self, root: PathLike = "", split_id: int = 0, mode: str = "train", **options: Any) -> None:
-        splits = Catalog(str(root), split_id, self.test_share).open(self.source)
+        splits = Catalog(str(root), split_id, self.test_share).open(self.source, as_source=mode == "train")
         if mode == "train" and not splits.train:
             raise no_training_split(self.source)
         splits = checked(splits, with_train=mode == "train", quiet=mode == "gallery")

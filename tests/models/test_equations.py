@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from torchreid_occ.models import VITS
 from torchreid_occ.models.alwie import WindowTokens, token_scores
 from torchreid_occ.models.backbone import Backbone
 from torchreid_occ.models.base import ReidModel
 from torchreid_occ.models.lhe import parts_per_level
 from torchreid_occ.models.options import VitOptions
+from torchreid_occ.models.vits import VITS
 
 CLOSE = {"atol": 2e-4, "rtol": 1e-3}
 

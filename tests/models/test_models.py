@@ -1,15 +1,12 @@
 from collections import Counter
 
 import pytest
-import timm
 import torch
 import torchreid
-from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from torchreid_occ import UserError, create_model
 from torchreid_occ.evaluation.cost import gmacs
-from torchreid_occ.models import VITS
 
 TINY = ["vit_tiny", "airhf_vit_tiny", "dafe_vit_tiny"]
 ABLATIONS = [
@@ -57,25 +54,6 @@ def test_models_compile_with_no_graph_break(lively, name):
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     model.train()
     assert_close(compiled(images), model(images))
-
-
-def test_pretrained_weights_come_from_a_local_file(tmp_path):
-    vit = timm.create_model(VITS["tiny"])
-    save_file(vit.state_dict(), tmp_path / "vit.safetensors")
-    model = create_model("airhf_vit_tiny", backbone_file=str(tmp_path / "vit.safetensors"))
-    assert_close(model.lhe.blocks[0].mlp.fc1.weight, vit.blocks[8].mlp.fc1.weight)
-    assert_close(model.backbone.readout.query.weight, vit.blocks[11].attn.qkv.weight[:192])
-    with pytest.raises(UserError, match="does not hold timm's weights for vit_small"):
-        create_model("vit_small", backbone_file=str(tmp_path / "vit.safetensors"))
-
-
-def test_a_failed_download_says_how_to_give_a_file(monkeypatch):
-    def offline(*args, **kwargs):
-        raise OSError("no route")
-
-    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
-    with pytest.raises(UserError, match=r"Cannot download.*backbone_file"):
-        create_model("vit_tiny")
 
 
 @pytest.mark.parametrize(

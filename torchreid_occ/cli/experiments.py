@@ -1,4 +1,4 @@
-"""`train`, `evaluate`, `compare`, `report` and `demo`."""
+"""`train`, `finetune`, `evaluate`, `compare`, `report` and `demo`."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -12,12 +12,13 @@ from torchreid_occ.console import say
 from torchreid_occ.data.pasting import Level, parse_level
 from torchreid_occ.errors import UserError
 from torchreid_occ.files import write_csv, write_text
-from torchreid_occ.models import VITS
+from torchreid_occ.models.vits import VITS
 from torchreid_occ.report.tables import as_markdown, score_rows
 from torchreid_occ.training.run_folder import RunFolder
 from torchreid_occ.workflows.compare import compare, plan
 from torchreid_occ.workflows.demo import demo
 from torchreid_occ.workflows.evaluate import evaluate
+from torchreid_occ.workflows.finetune import finetune
 from torchreid_occ.workflows.report import report
 from torchreid_occ.workflows.sources import SavedModel
 from torchreid_occ.workflows.train import train
@@ -28,6 +29,10 @@ def add_commands(commands: Any) -> None:
         commands, "train", _train, "Train and test a model.", "root", "sources", "targets", "transforms"
     )
     parser.add_argument("--config-file", help="a YAML file, or the name of a shipped config")
+
+    summary = "Adapt saved weights to a small set of other people, and score them before and after."
+    parser = add_model_command(commands, "finetune", _finetune, summary, "root", "sources", "targets")
+    parser.add_argument("--output", type=Path, default="log/finetune", help="the folder for the run")
 
     parser = add_model_command(commands, "evaluate", _evaluate, "Score saved weights on test sets.", "root", "targets")
     _add_occlusion(parser)
@@ -69,6 +74,10 @@ def _train(arguments: Namespace) -> None:
     if config.test.visrank:
         return _write_report(saved, Path(config.data.save_dir, "visrank.html"))
     show(score_rows(evaluate(saved.embedder(), config)))
+
+
+def _finetune(arguments: Namespace) -> None:
+    show(score_rows(finetune(arguments.weights, arguments.output, overrides_of(arguments))))
 
 
 def _evaluate(arguments: Namespace) -> None:

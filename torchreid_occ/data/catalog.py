@@ -23,7 +23,7 @@ class Catalog:
     stock_options: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments of torchreid's datasets, such as `market1501_500k`."""
 
-    def open(self, name: str) -> Splits:
+    def open(self, name: str, as_source: bool = False) -> Splits:
         root = Path(self.root).expanduser().absolute()
         if name.lower() in BENCHMARKS:
             return read_benchmark(name.lower(), root, self.stock_options.get("market1501_500k", False))
@@ -31,12 +31,12 @@ class Catalog:
             return self._open_registered(name, root)
         for path in (Path(name).expanduser(), root / name):
             if path.exists():
-                return self.open_own(name, path.absolute())
+                return self._open_own(name, path.absolute(), as_source)
         if name in host.VIDEO_DATASETS:
             raise UserError(f"'{name}' is a video dataset, and torchreid_occ handles images only.")
         raise unknown("dataset, folder or CSV file", name, host.DATASETS.keys() | BENCHMARKS.keys())
 
-    def open_own(self, name: str, path: Path) -> Splits:
+    def _open_own(self, name: str, path: Path, as_source: bool) -> Splits:
         groups, notes = read_folder(path) if path.is_dir() else read_manifest(path, Path(self.root).absolute())
         everything = [record for records in groups.values() for record in records]
         _refuse_two_spellings(name, "id", {record.identity for record in everything})
@@ -47,7 +47,8 @@ class Catalog:
             notes.append(f"{junk:,} images with id {JUNK} were left out as junk")
             groups = {split: [r for r in records if r.identity != JUNK] for split, records in groups.items()}
         if list(groups) == [None]:
-            return replace(split_by_identity(name, groups[None], self.test_share, self.split_id), notes=notes)
+            share = self.test_share if as_source else self.test_share or 1
+            return replace(split_by_identity(name, groups[None], share, self.split_id), notes=notes)
         gallery = groups.get("gallery", [])
         query = groups["query"] if "query" in groups else with_a_match(gallery, gallery)
         return Splits(name, groups.get("train", []), query, gallery, notes)

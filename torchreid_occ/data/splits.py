@@ -88,6 +88,8 @@ def with_a_match(queries: Sequence[Record], gallery: Sequence[Record]) -> list[R
 
 def split_by_identity(name: str, records: Sequence[Record], share: float, seed: int) -> Splits:
     """Test on a seeded `share` of the identities, each of their images against all the others."""
+    if not share:
+        return Splits(name, list(records), [], [])
     everyone = {record.identity for record in records}
     testable = {record.identity for record in with_a_match(records, records)}
     # By hash, so that the choice depends on neither the listing's order nor a library's generator.

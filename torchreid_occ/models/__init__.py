@@ -8,13 +8,9 @@ from torchreid_occ.models.backbone import Backbone
 from torchreid_occ.models.base import ReidModel
 from torchreid_occ.models.dafe import Dafe
 from torchreid_occ.models.options import AirhfOptions, DafeOptions, VitOptions
-from torchreid_occ.models.pretrained import timm_network
+from torchreid_occ.models.pretrained import load_whole, read_network, timm_network
+from torchreid_occ.models.vits import VITS, build_vit
 
-VITS = {
-    "tiny": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
-    "small": "vit_small_patch16_224.augreg_in21k_ft_in1k",
-    "base": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
-}
 RESNETS = {"tiny": "resnet18.a1_in1k", "small": "resnet50.a1_in1k", "base": "resnet50.a1_in1k"}
 FAMILIES: dict[str, type[VitOptions]] = {"vit": VitOptions, "airhf_vit": AirhfOptions, "dafe_vit": DafeOptions}
 MODEL_NAMES = tuple(f"{family}_{size}" for family in FAMILIES for size in VITS)
@@ -36,24 +32,24 @@ def create_model(
     if num_classes < 1:
         raise UserError(f"num_classes must be 1 or more; got {num_classes}.")
     size = name.rpartition("_")[2]
-    vit = timm_network(
-        VITS[size], pretrained, parsed.backbone_file, "model.options.backbone_file", drop_path_rate=parsed.drop_path
-    )
-    backbone = Backbone(vit, parsed)
+    backbone = Backbone(build_vit(size, parsed, pretrained), parsed)
     model: ReidModel
     if isinstance(parsed, AirhfOptions):
         model = AirhfNet(backbone, parsed, num_classes, loss)
     elif isinstance(parsed, DafeOptions):
-        resnet = None
-        if parsed.resnet:
-            resnet = timm_network(
-                RESNETS[size], pretrained, parsed.resnet_file, "model.options.resnet_file", zero_init_last=False
-            )
+        resnet = _resnet(RESNETS[size], pretrained, parsed.resnet_file) if parsed.resnet else None
         model = Dafe(backbone, resnet, parsed, num_classes, loss)
     else:
         model = ReidModel(backbone, parsed, num_classes, loss)
     model.name = name
     return model
+
+
+def _resnet(name: str, pretrained: bool, file: str) -> Any:
+    resnet = timm_network(name, pretrained and not file, "model.options.resnet_file", zero_init_last=False)
+    if pretrained and file:
+        load_whole(resnet, read_network(file), file, name)
+    return resnet
 
 
 def refuse_views(name: str) -> UserError:

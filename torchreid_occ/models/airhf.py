@@ -23,7 +23,7 @@ class AirhfNet(ReidModel):
         self.lhe = Lhe(backbone, options.lhe_depth, options.local_parts) if options.lhe else None
         self.alwie = None
         if options.alwie:
-            windows = [max(1, round(size / options.stride)) for size in options.window_sizes]
+            windows = [max(1, round(size / backbone.stride)) for size in options.window_sizes]
             self.alwie = nn.ModuleList(map(AlWie, backbone.blocks, windows))
 
     def current_options(self) -> dict[str, Any]:
@@ -33,14 +33,16 @@ class AirhfNet(ReidModel):
         if self.alwie is None:
             return super().encode(images)
         tokens, grid = self.backbone.embed(images)
-        patches, kept = tokens[:, 1:], None
+        prefix = self.backbone.prefix
+        patches, kept = tokens[:, prefix:], None
         for number, (block, layer) in enumerate(zip(self.backbone.blocks, self.alwie, strict=True), 1):
             # Dropped tokens keep their last value on the grid, where the windows still see them.
-            patches = tokens[:, 1:] if kept is None else patches.scatter(1, _wide(kept, tokens), tokens[:, 1:])
+            leading, current = tokens[:, :prefix], tokens[:, prefix:]
+            patches = current if kept is None else patches.scatter(1, _wide(kept, tokens), current)
             if number in self.select_layers:
-                everything = torch.cat([tokens[:, :1], patches], 1)
-                kept = select(token_scores(block, everything, self.select_score), self.keep_rate)
-                tokens = torch.cat([tokens[:, :1], patches.gather(1, _wide(kept, tokens))], 1)
+                everything = torch.cat([leading, patches], 1)
+                kept = select(token_scores(block, everything, self.select_score, prefix), self.keep_rate)
+                tokens = torch.cat([leading, patches.gather(1, _wide(kept, tokens))], 1)
             tokens = layer(block, tokens, patches, grid)
         return tokens, kept, grid
 

@@ -8,15 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchreid_occ.models.backbone import Grid
-from torchreid_occ.models.blocks import attend, feed_forward, mean_attention, split_heads
+from torchreid_occ.models.blocks import attend, attention_update, feed_forward, mean_attention, split_heads
 
 
 @torch.no_grad()
-def token_scores(block: Any, tokens: Tensor, score: str) -> Tensor:
-    """Eq. 6-7: alpha, or gamma = alpha * beta, of each patch token in (B, 1 + N, D), as (B, N)."""
+def token_scores(block: Any, tokens: Tensor, score: str, prefix: int = 1) -> Tensor:
+    """Eq. 6-7: alpha, or gamma = alpha * beta, of each patch token in (B, prefix + N, D), as (B, N)."""
     query, key, _ = split_heads(block.attn.qkv(block.norm1(tokens)), 3, block.attn.num_heads)
     attention = mean_attention(query, key)
-    alpha, beta = attention[:, 0, 1:], attention[:, 1:, 0]
+    alpha, beta = attention[:, 0, prefix:], attention[:, prefix:, 0]
     return alpha * beta if score == "gamma" else alpha
 
 
@@ -88,8 +88,8 @@ class AlWie(nn.Module):
         self.interaction = Interaction(width)
 
     def forward(self, block: Any, tokens: Tensor, patches: Tensor, grid: Grid) -> Tensor:
-        """Update the class token and kept `tokens`, (B, 1 + kept, D), given the whole grid's `patches`, (B, N, D)."""
+        """Update the prefix and kept `tokens`, (B, prefix + kept, D), given the whole grid's `patches`, (B, N, D)."""
         windows = self.windows(patches, grid)
-        windows = windows + block.attn(self.window_norm(windows))  # eq. 4
-        tokens = tokens + block.drop_path1(block.attn(block.norm1(tokens)))  # eq. 9-15
+        windows = windows + attention_update(block, self.window_norm(windows))  # eq. 4
+        tokens = tokens + block.drop_path1(attention_update(block, block.norm1(tokens)))  # eq. 9-15
         return feed_forward(block, tokens + self.interaction(tokens, windows))

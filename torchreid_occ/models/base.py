@@ -49,7 +49,7 @@ class ReidModel(nn.Module):
         )
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor | None, Grid]:
-        """The last block's input, (B, 1 + kept, D), the kept patches' positions (None for all), and the grid."""
+        """The last block's input, (B, prefix + kept, D), the kept patches' places (None for all), and the grid."""
         tokens, grid = self.backbone.embed(images)
         return self.backbone.blocks(tokens), None, grid
 
@@ -60,7 +60,7 @@ class ReidModel(nn.Module):
     def attention(self, images: Tensor) -> Tensor:
         """The class token's last attention to each patch, NaN where it was dropped: (B, rows, columns)."""
         tokens, kept, grid = self.encode(images)
-        weights = self.backbone.readout.attention(tokens)
+        weights = self.backbone.readout.attention(tokens)[:, self.backbone.prefix :]
         if kept is not None:
             weights = weights.new_full((len(images), grid[0] * grid[1]), torch.nan).scatter(1, kept, weights)
         return weights.unflatten(1, grid)

@@ -41,8 +41,12 @@ def mean_attention(query: Tensor, key: Tensor) -> Tensor:
         return (query.float() * query.shape[-1] ** -0.5 @ key.float().mT).softmax(-1).mean(1)
 
 
+def attention_update(block: Any, normed: Tensor) -> Tensor:
+    return block.ls1(block.attn(normed))
+
+
 def feed_forward(block: Any, tokens: Tensor) -> Tensor:
-    return tokens + block.drop_path2(block.mlp(block.norm2(tokens)))
+    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
 
 
 def stretch(tokens: Tensor, parts: int) -> Tensor:
@@ -71,6 +75,7 @@ class Readout(nn.Module):
         self.heads: int = block.attn.num_heads
         self.norm1, self.proj, self.drop_path1 = block.norm1, block.attn.proj, block.drop_path1
         self.norm2, self.mlp, self.drop_path2 = block.norm2, block.mlp, block.drop_path2
+        self.ls1, self.ls2 = block.ls1, block.ls2
         self.query = _rows(block.attn.qkv, slice(width))
         self.key_value = _rows(block.attn.qkv, slice(width, None))
         # No bias: the neck's BatchNorm and the triplet loss both cancel it, so it would never learn.
@@ -84,10 +89,10 @@ class Readout(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(B, N, D) to (B, D)."""
-        first = tokens[:, :1] + self.drop_path1(self.proj(attend(*self._project(tokens))))
+        first = tokens[:, :1] + self.drop_path1(self.ls1(self.proj(attend(*self._project(tokens)))))
         return self.norm(feed_forward(self, first))[:, 0]
 
     def attention(self, tokens: Tensor) -> Tensor:
-        """How much the first token attends to each of the others: (B, N - 1)."""
+        """How much the first token attends to each token: (B, N)."""
         query, key, _ = self._project(tokens)
-        return mean_attention(query, key)[:, 0, 1:]
+        return mean_attention(query, key)[:, 0]

@@ -88,6 +88,6 @@ class Dafe(ReidModel):
         return whole, parts
 
     def _local_features(self, tokens: Tensor) -> Tensor:
-        groups = stretch(tokens[:, 1:], self.parts).unflatten(1, (self.parts, -1))
+        groups = stretch(tokens[:, self.backbone.prefix :], self.parts).unflatten(1, (self.parts, -1))
         classes = tokens[:, None, :1].expand(-1, self.parts, -1, -1)
         return self.local_readout(torch.cat([classes, groups], 2).flatten(0, 1)).unflatten(0, (-1, self.parts))

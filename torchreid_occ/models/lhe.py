@@ -25,7 +25,7 @@ class Lhe(nn.Module):
 
     def __init__(self, backbone: Backbone, depth: int, parts: int) -> None:
         super().__init__()
-        self.parts = parts_per_level(depth, parts)
+        self.parts, self.prefix = parts_per_level(depth, parts), backbone.prefix
         first = len(backbone.blocks) - (depth - 1)
         self.blocks: Any = nn.ModuleList(copy.deepcopy(list(backbone.blocks)[first:]))
         self.readout = copy.deepcopy(backbone.readout)
@@ -33,8 +33,8 @@ class Lhe(nn.Module):
         self.class_offsets = nn.ParameterList(torch.randn(count, 1, backbone.width) * 0.02 for count in self.parts)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(B, 1 + N, D) to the local features, (B, parts, D)."""
-        classes, patches = tokens[:, None, :1], stretch(tokens[:, 1:], self.parts[-1])
+        """(B, prefix + N, D) to the local features, (B, parts, D)."""
+        classes, patches = tokens[:, None, :1], stretch(tokens[:, self.prefix :], self.parts[-1])
         for level, block in enumerate(self.blocks):
             encoded = block(self._sequences(level, classes, patches)).unflatten(0, (-1, self.parts[level]))
             classes, patches = encoded[:, :, :1], encoded[:, :, 2:].flatten(1, 2)

@@ -12,14 +12,16 @@ class VitOptions(Settings):
     """The height that `Embedder` and exports resize to. The model itself takes any size."""
     width: Annotated[int, Field(ge=16, le=2048)] = 128
     """The width, likewise."""
-    stride: Annotated[int, Field(ge=4, le=16)] = 16
-    """Patch stride in pixels. Below 16, patches overlap."""
+    stride: Annotated[int, Field(ge=0, le=16)] = 0
+    """Patch stride in pixels, from 4. 0 means the patch size: 16, or DINOv2's 14. Below that, patches overlap."""
     drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """Stochastic depth at the last block."""
     cosine_scale: Annotated[float, Field(ge=0)] = 0
     """Above 0, the classifiers give cosines times this in place of dot products."""
+    backbone: str = "imagenet"
+    """`imagenet`, `dinov2`, `personvit`, `transreid_ssl`, `transreid_ssl_ics`, `pass`, or the name of a timm ViT."""
     backbone_file: str = ""
-    """A local copy of timm's pretrained ViT weights, read in place of the download."""
+    """That backbone's weights, read in place of a download. Those pretrained on people need it."""
 
 
 class PartOptions(VitOptions):

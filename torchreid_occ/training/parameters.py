@@ -7,8 +7,7 @@ from typing import Any
 from torch import nn
 
 from torchreid_occ.errors import unknown
-
-_DEPTH = 12
+from torchreid_occ.models.vits import DEPTH
 
 
 def check_layers(model: nn.Module, layers: Sequence[str], key: str) -> None:
@@ -40,5 +39,5 @@ def parameter_groups(
 
 def _blocks_above(name: str) -> int:
     if block := re.match(r"backbone\.blocks\.(\d+)", name):
-        return _DEPTH - 1 - int(block[1])
-    return _DEPTH if name.startswith("backbone.") and not name.startswith("backbone.readout") else 0
+        return DEPTH - 1 - int(block[1])
+    return DEPTH if name.startswith("backbone.") and not name.startswith("backbone.readout") else 0

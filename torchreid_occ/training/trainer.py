@@ -12,11 +12,12 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from torchreid_occ import tensor_file
-from torchreid_occ.checkpoint import ModelCard, Weights, read_checkpoint
+from torchreid_occ.checkpoint import ModelCard, Weights
 from torchreid_occ.console import say
 from torchreid_occ.errors import UserError, first_line
 from torchreid_occ.files import PathLike
 from torchreid_occ.hardware import rank, world_size
+from torchreid_occ.torch_file import read_checkpoint
 from torchreid_occ.training.engine import diverged
 from torchreid_occ.training.feed import Feed, Stopped
 from torchreid_occ.training.run_folder import RunFolder

@@ -68,7 +68,7 @@ def is_finished(config: Config) -> bool:
 
 def open_data(config: Config) -> RunData:
     data, catalog = config.data, build.catalog(config)
-    listed = {name: catalog.open(name) for name in dict.fromkeys(data.sources + data.targets)}
+    listed = {name: catalog.open(name, name in data.sources) for name in dict.fromkeys(data.sources + data.targets)}
     for name in data.sources:
         if not listed[name].train and not data.combineall:
             raise no_training_split(name)
