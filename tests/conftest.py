@@ -60,21 +60,21 @@ class Command:
     def __init__(self, capsys):
         self.capsys = capsys
 
-    def _call(self, words):
+    def exit_code(self, *words):
         self.capsys.readouterr()
         code = main([str(word) for word in words])
         self.out, self.err = self.capsys.readouterr()
         return code
 
     def __call__(self, *words):
-        assert self._call(words) == 0, self.err
+        assert self.exit_code(*words) == 0, self.err
         return self.out
 
     def json(self, *words):
         return json.loads(self(*words, "--json"))
 
     def error(self, *words):
-        assert self._call(words) == 1, self.out
+        assert self.exit_code(*words) == 1, self.out
         return self.err.partition("Error: ")[2]
 
 

@@ -1,28 +1,43 @@
 import errno
 import os
+import socket
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from torchreid_occ import Embedder, UserError, save_weights, tensor_file
 from torchreid_occ.checkpoint import Weights
 
+SHARED = {"stride": st.sampled_from([0, 12]), "height": st.integers(32, 96), "cosine_scale": st.sampled_from([0, 20])}
+PARTS = SHARED | {"local_parts": st.sampled_from([1, 2, 4]), "global_weight": st.floats(0.1, 0.9)}
+OPTIONS = {
+    "vit_tiny": SHARED,
+    "airhf_vit_tiny": PARTS | {"lhe_depth": st.integers(1, 3), "keep_rate": st.floats(0.2, 1), "alwie": st.booleans()},
+    "dafe_vit_tiny": PARTS | dict.fromkeys(("resnet", "rfe", "daf"), st.booleans()),
+}
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("vit_tiny", {"stride": 12}),
-        ("airhf_vit_tiny", {"lhe_depth": 2, "height": 96}),
-        ("dafe_vit_tiny", {"daf": False}),
-    ],
-)
-def test_a_saved_model_loads_with_no_config_and_gives_the_same_vectors(lively, tmp_path, name, options):
-    model, images = lively(name, num_classes=7, **options), torch.randn(2, 3, 96, 48)
-    model.keep_rate = 0.5
-    save_weights(model, tmp_path / "m.safetensors")
-    assert torch.equal(Weights.load(tmp_path / "m.safetensors").build()(images), model(images))
-    assert Embedder.load(tmp_path / "m.safetensors").fingerprint == Embedder(model).fingerprint
+
+@pytest.mark.parametrize("name", OPTIONS)
+@settings(max_examples=4)
+@given(data=st.data())
+def test_a_saved_model_loads_with_no_config_and_gives_the_same_vectors(lively, tmp_path_factory, name, data):
+    model, images = lively(name, **data.draw(st.fixed_dictionaries(OPTIONS[name]))), torch.randn(2, 3, 96, 48)
+    if name.startswith("airhf"):
+        model.keep_rate *= 0.8
+    file = tmp_path_factory.getbasetemp() / "saved.safetensors"
+    save_weights(model, file)
+    loaded = Weights.load(file)
+    assert torch.equal(loaded.build()(images), model(images))
+    assert loaded.fingerprint() == Embedder(model).fingerprint
+
+
+def test_trained_weights_load_with_no_network(run, monkeypatch):
+    monkeypatch.setattr("timm.models._builder.load_pretrained", pytest.fail)
+    monkeypatch.setattr(socket.socket, "connect", pytest.fail)
+    assert Embedder.load(run).dimension == 5 * 192
 
 
 def test_files_that_are_not_weights_name_the_cause(run, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """From YAML files, their bases and command-line overrides to a `Config`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +104,19 @@ def _tuple_or_text(text: str) -> Any:
 
 def _parse_yaml(text: str, origin: str) -> Any:
     """Every scalar stays text for the schema to convert, since YAML's own guesses misread `007` and `1e-4`."""
-    budget = iter(range(MAX_VALUES))
+    read, converted = count(1), count(1)  # an alias is read once, and converted wherever it is used
+
+    def check(values: int) -> None:
+        if values > MAX_VALUES:
+            raise UserError(f"{origin} holds more than the limit of {MAX_VALUES:,} values.")
+
+    class Loader(yaml.BaseLoader):
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            check(next(read))
+            return super().compose_node(parent, index)
 
     def convert(node: yaml.Node) -> Any:
-        if next(budget, None) is None:
-            raise UserError(f"{origin} holds more than the limit of {MAX_VALUES:,} values.")
+        check(next(converted))
         if isinstance(node, yaml.SequenceNode):
             return [convert(item) for item in node.value]
         if not isinstance(node, yaml.MappingNode):
@@ -124,7 +133,7 @@ def _parse_yaml(text: str, origin: str) -> Any:
         return merged | own
 
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = yaml.compose(text, Loader)
         return None if root is None else convert(root)
     except yaml.YAMLError as error:
         raise UserError(

@@ -25,7 +25,7 @@ from torchreid_occ.data.stock import AugmentingCollate, ListedImages, stock_list
 from torchreid_occ.errors import UserError
 from torchreid_occ.files import PathLike
 from torchreid_occ.images import Normalise
-from torchreid_occ.models import MODEL_NAMES, create_model, refuse_views
+from torchreid_occ.models import MODEL_NAMES, ReidModel, create_model, refuse_views
 from torchreid_occ.torch_file import allow_numpy_scalars
 
 Stock = Callable[..., Any]
@@ -131,11 +131,15 @@ def _init_data_manager(stock: Stock, manager: Any, *args: Any, occluders: PathLi
     )
 
 
-def _register_model(stock: Stock, engine: Any, name: str = "model", model: Any = None, *args: Any, **kw: Any) -> None:
+def _register_model(
+    stock: Stock, engine: Any, name: str = "model", model: Any = None, optim: Any = None, sched: Any = None
+) -> None:
     bare = model.module if isinstance(model, torch.nn.DataParallel) else model
     if getattr(engine.datamanager, "gives_views", False) and host.is_stock_model(bare):
         raise refuse_views(type(bare).__name__)
-    stock(engine, name, model, *args, **kw)
+    if isinstance(bare, ReidModel) and optim is not None and sched is None:
+        sched = torch.optim.lr_scheduler.StepLR(optim, 1, gamma=1)  # with none, torchreid trains and then fails to save
+    stock(engine, name, model, optim, sched)
 
 
 def _as_list(names: Any) -> list[str]:

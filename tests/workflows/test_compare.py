@@ -19,6 +19,7 @@ def test_configs_runs_and_stock_weights_in_one_table(cli, small, run, tmp_path, 
     first = table()
     assert [row["target"] for row in first] == ["occluded_duke"] * 4 + ["occluded_duke, 40% hidden"] * 4
     assert [row["seeds"] for row in first[:4]] == ["1", "1", "2", "1"]
+    assert [bool(row["training min"]) for row in first[:4]] == [True, False, True, False]
     assert [row["ranked by"].split(",")[0] for row in first[:4]] == ["cosine"] * 3 + ["euclidean"]
     assert float(first[0]["mAP"]) == pytest.approx(cli.json("evaluate", run)["occluded_duke"]["mAP"])
     assert first[1]["mAP gain 95%"] == "[0.0, 0.0]"

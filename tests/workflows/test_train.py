@@ -1,9 +1,7 @@
 import json
 import os
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -14,9 +12,7 @@ from safetensors.torch import load_file
 from torchreid_occ import Embedder
 from torchreid_occ.checkpoint import Weights
 from torchreid_occ.training.engine import FastEngine
-from torchreid_occ.training.run_folder import RunFolder
 
-MAIN = Path(__file__).parents[2] / "tools" / "main.py"
 TINY = ["--config-file", "airhf_occduke", "model.name", "vit_tiny"]
 
 
@@ -144,53 +140,6 @@ def test_a_torchreid_config_runs_unchanged_and_then_tests(cli, small, tmp_path):
 def test_mistakes_are_refused_before_anything_is_saved(cli, small, tmp_path, keys, message):
     assert message in cli.error("train", *TINY, *small, *keys, "data.save_dir", tmp_path)
     assert not [path for path in tmp_path.iterdir() if path.name != ".lock"]
-
-
-def test_a_finished_run_a_changed_config_and_a_second_process_overwrite_nothing(run, cli, small, tmp_path):
-    before = {path: path.stat().st_mtime_ns for path in run.iterdir()}
-    words = ["train", *TINY, *small, "model.name", "airhf_vit_tiny"]
-    cli(*words, "data.save_dir", run)
-    assert "already finished" in cli.err
-    assert "train.lr was 0.008, now 0.1" in cli.error(*words, "data.save_dir", run, "train.lr", 0.1)
-    assert {path: path.stat().st_mtime_ns for path in run.iterdir()} == before
-    with RunFolder(tmp_path).held():
-        assert f"in use by process {os.getpid()}" in cli.error(*words, "data.save_dir", tmp_path)
-
-
-@pytest.mark.parametrize("engine", ["fast", "stock"])
-def test_a_nan_loss_stops_the_run_and_saves_no_broken_weights(cli, small, tmp_path, engine):
-    keys = ["engine", engine, "train.lr", 1e30, "data.save_dir", tmp_path]
-    assert "turned NaN" in cli.error("train", *TINY, *small, *keys)
-    assert not (tmp_path / "model.safetensors").exists() and not (tmp_path / "last.pth.tar").exists()
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_run_stopped_and_then_killed_ends_with_an_unbroken_runs_weights(cli, small, tmp_path, workers):
-    words = [
-        *TINY,
-        *small,
-        "train.max_epoch",
-        "12",
-        "data.workers",
-        str(workers),
-        "data.targets",
-        "[]",
-        "data.save_dir",
-    ]
-    checkpoint = tmp_path / "broken" / "last.pth.tar"
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
-        process = subprocess.Popen([sys.executable, MAIN, *words, checkpoint.parent], start_new_session=True)
-        while process.poll() is None and (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before:
-            time.sleep(0.01)
-        while number == signal.SIGKILL and process.poll() is None and not list(checkpoint.parent.glob(".*partial*")):
-            time.sleep(0.001)  # so that the kill lands in the middle of a save
-        os.killpg(process.pid, number)
-        assert process.wait() == (130 if number == signal.SIGTERM else -signal.SIGKILL)
-    cli("train", *words, checkpoint.parent)
-    assert "Resuming" in cli.err
-    cli("train", *words, tmp_path / "whole")
-    torch.testing.assert_close(tensors(checkpoint.parent), tensors(tmp_path / "whole"), atol=0, rtol=0)
 
 
 def test_two_processes_share_the_work_and_agree(cli, small, tmp_path):

@@ -15,18 +15,21 @@ from torchreid_occ.errors import UserError
 _OUT_OF_MEMORY = "Out of memory. Lower train.batch_size, test.batch_size, data.cache_gb or the image size."
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("torchreid-occ", description="Occlusion-robust person re-identification.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (experiments, datasets, application, deployment):
         module.add_commands(commands)
+    words, overrides = take_overrides(argv)
+    return parser.parse_args(words, argparse.Namespace(overrides=overrides))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the terminal's encoding
     try:
-        words, overrides = take_overrides(sys.argv[1:] if argv is None else argv)
-        arguments = parser.parse_args(words)
-        arguments.overrides = overrides
+        arguments = parse(sys.argv[1:] if argv is None else argv)
         arguments.run(arguments)
     except KeyboardInterrupt:
         return 130

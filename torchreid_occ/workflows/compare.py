@@ -102,7 +102,7 @@ def compare(entries: Sequence[Entry], output: Path, levels: Sequence[Level] = ()
             occlusions = [None, *(Occlusion(bank, level, config.data.split_id) for level in levels)]
             by_seed.append([each for t in targets for each in _scores(embedder, t, occlusions, config, output)])
         scores.append([np.array(seeds) for seeds in zip(*by_seed, strict=True)])
-        facts.append([len(entry.models), *_facts(weights, embedder, config)])
+        facts.append([len(entry.models), _training_minutes(entry), *_facts(weights, embedder, config)])
 
     rows: list[Sequence[object]] = [_HEADER]
     hidden = ["", *(f", {'-'.join(dict.fromkeys(f'{share:.0%}' for share in level))} hidden" for level in levels)]
@@ -110,6 +110,16 @@ def compare(entries: Sequence[Entry], output: Path, levels: Sequence[Level] = ()
         cells = zip(entries, _score_cells(results, labels_of(target).query_ids), facts, strict=True)
         rows += [[target.name + suffix, entry.label, *row, *fact] for entry, row, fact in cells]
     return rows
+
+
+def _training_minutes(entry: Entry) -> float | str:
+    """The mean of a seed, by the clock. Only a finished run's folder records it."""
+    runs = [RunFolder(saved.path.parent) for saved in entry.models]
+    if not all(
+        run.metrics.exists() and run.weights == saved.path for run, saved in zip(runs, entry.models, strict=True)
+    ):
+        return ""
+    return float(np.mean([run.read_metrics()["train_seconds"] for run in runs])) / 60
 
 
 def _facts(weights: Weights, embedder: Embedder, config: Config) -> list[object]:
@@ -162,7 +172,7 @@ def _scores(
 _HEADER = [
     *("target", "model", "Rank-1", "Rank-5", "Rank-10", "mAP", "mINP", "mAP 95%", "Rank-1 95%"),
     *("mAP gain", "mAP gain 95%", "Rank-1 gain", "Rank-1 gain 95%"),
-    *("seeds", "ranked by", "input", "M params", "GMACs", "images/s"),
+    *("seeds", "training min", "ranked by", "input", "M params", "GMACs", "images/s"),
 ]
 
 
