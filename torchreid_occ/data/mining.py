@@ -62,11 +62,11 @@ def _scenery(image: Pixels, rng: Generator) -> np.ndarray:
 def _collage(cutouts: Sequence[Pixels], rng: Generator) -> np.ndarray:
     """Real objects have finer detail and more edges than any one patch of a small crop."""
     repeats = int(rng.integers(1, 4))
-    tiled = np.tile(cutouts[rng.integers(len(cutouts))][..., :3], (repeats, repeats, 1))
+    tiled = np.tile(cutouts[int(rng.integers(len(cutouts)))][..., :3], (repeats, repeats, 1))
     canvas = cv2.resize(tiled, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     for _ in range(rng.integers(1, 7)):
         height, width = rng.integers(3, 60, 2).tolist()
-        piece = cv2.resize(cutouts[rng.integers(len(cutouts))], (width, height))
+        piece = cv2.resize(cutouts[int(rng.integers(len(cutouts)))], (width, height))
         np.copyto(anywhere(_SIDE, _SIDE, (height, width), rng).of(canvas), piece[..., :3], where=piece[..., 3:] > 127)
     grey, warmth = canvas.mean(2, keepdims=True), np.array([1, 0, -1]) * rng.normal(8, 14)
     return grey + (canvas - grey) * rng.uniform(0.1, 1.2) + rng.normal(0, 20) + warmth
