@@ -9,7 +9,7 @@ data:
   height: 192
   width: 96
   early_size: [128, 64]
-  early_share: 0.7
+  early_share: 0.8
   transforms: [random_flip, color_jitter, partial_crop, obstacles]
   save_dir: log/quick_market
 
@@ -27,7 +27,7 @@ train:
   new_lr_mult: 5
   layer_decay: 0.8
   weight_decay: 0.05
-  max_epoch: 12
+  max_epoch: 10
   batch_size: 64
   lr_scheduler: warmup_cosine
   warmup_share: 0.07
