@@ -1,6 +1,7 @@
 """AIRHF-Net's AL-WIE: window attention, association-aware token selection and interaction attention."""
 
 import copy
+from functools import reduce
 from typing import Any
 
 import torch
@@ -38,7 +39,9 @@ class WindowTokens(nn.Module):
         """(B, N, D) to (B, windows, D). Windows at the far edges are smaller where the grid does not divide."""
         cells = self._tile(patches, grid)
         counts = self._tile(patches.new_ones(1, patches.shape[1], 1), grid).sum((2, 4))
-        return ((cells * self.kernel).sum(2).sum(3) / counts).flatten(1, 2)
+        # Adding slices: OpenVINO takes ten times as long over `Tensor.sum`, and a CPU over conv2d's backward pass.
+        columns = reduce(torch.add, (cells * self.kernel).unbind(2))
+        return (reduce(torch.add, columns.unbind(3)) / counts).flatten(1, 2)
 
     def _tile(self, patches: Tensor, grid: Grid) -> Tensor:
         cells = patches.unflatten(1, grid)
