@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import numpy as np
@@ -45,6 +46,24 @@ def test_a_compact_int8_export_reports_its_cost(run, root, cli, tmp_path):
     assert exported.fingerprint != Embedder.load(tmp_path / "c.safetensors").fingerprint
     assert cli.json("evaluate", tmp_path / "m.xml", *data)["occluded_duke"]["precision"] == "int8"
     assert "extension" in cli.error("export", run, "--output", tmp_path / "m.tflite")
+
+
+def test_a_signal_is_handled_after_two_openvino_models_are_dropped(tmp_path):
+    script = """
+import gc, signal
+from pathlib import Path
+from torchreid_occ.inference.exported import OpenVinoRuntime, without_telemetry
+openvino = without_telemetry("openvino")
+pixels = openvino.opset13.parameter([1])
+openvino.save_model(openvino.Model([openvino.opset13.relu(pixels)], [pixels]), "m.xml")
+first, second = (OpenVinoRuntime(Path("m.xml"), "cpu", "fp32") for _ in range(2))
+del first, second
+gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout.split()[-1:]) == (0, ["handled"]), result.stderr
 
 
 def test_a_missing_extra_gives_the_install_command(run, cli, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from torchreid_occ.errors import UserError, first_line
 from torchreid_occ.extras import require
 from torchreid_occ.images import ImageSource, Pixels, read_batch
 from torchreid_occ.inference.embedder import Embedder
-from torchreid_occ.inference.exported import METADATA_KEY, SUFFIXES, describe, without_telemetry
+from torchreid_occ.inference.exported import METADATA_KEY, SUFFIXES, describe, openvino_core, without_telemetry
 from torchreid_occ.inference.network import PixelsToFeatures
 
 MIN_COSINE = 0.999
@@ -72,12 +72,11 @@ def _save_onnx(graph: Any, path: Path, description: str, calibration: Pixels | N
 
 
 def _save_openvino(graph: Any, path: Path, description: str, calibration: Pixels | None) -> None:
-    openvino = without_telemetry("openvino")
-    model = openvino.Core().read_model(graph.SerializeToString(), b"")
+    model = openvino_core().read_model(graph.SerializeToString(), b"")
     if calibration is not None:
         model = _quantise(model, calibration)
     model.set_rt_info(description, METADATA_KEY)
-    openvino.save_model(model, path.with_suffix(".xml"), compress_to_fp16=False)
+    without_telemetry("openvino").save_model(model, path.with_suffix(".xml"), compress_to_fp16=False)
 
 
 def _quantise(model: Any, calibration: Pixels) -> Any:

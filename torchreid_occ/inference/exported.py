@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,12 @@ def without_telemetry(module: str) -> Any:
     return require(module, "openvino")
 
 
+@cache
+def openvino_core() -> Any:
+    """One for the process. Each sets the stack for signals, and freeing two out of order makes the next one crash."""
+    return without_telemetry("openvino").Core()
+
+
 class OnnxRuntime:
     def __init__(self, path: Path, device: str, precision: str) -> None:
         runtime = require("onnxruntime", "onnx")
@@ -63,7 +70,7 @@ class OnnxRuntime:
 
 class OpenVinoRuntime:
     def __init__(self, path: Path, device: str, precision: str) -> None:
-        core = without_telemetry("openvino").Core()
+        core = openvino_core()
         if device not in ("auto", "cpu"):
             raise UserError(f"An OpenVINO model runs on the CPU here; got device '{device}'.")
         hint = Hardware.choose("cpu", precision).precision.replace("fp", "f")
