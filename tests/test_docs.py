@@ -22,7 +22,7 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 PLACEHOLDERS = {"WEIGHTS": "log/quick_market", "FOLDER": "crops", "TGT": "people"}
 SHRINK = "model.name vit_tiny data.height 64 data.width 32 data.early_size [32,16] train.max_epoch 1 train.batch_size 8"
 # These need other projects' files, the real benchmarks, or minutes. Their flags and keys are still checked.
-CHECKED_ONLY = re.compile(r"torchrun|compare|compact|partial_|\.pth|\.xml|--coco")
+CHECKED_ONLY = re.compile(r"torchrun|compare|compact|partial_|\.pth|export WEIGHTS|--coco")
 
 
 def examples(page, language):

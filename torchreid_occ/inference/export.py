@@ -54,14 +54,32 @@ def _to_onnx(weights: Weights) -> Any:
                 input_names=["pixels"],
                 output_names=["features"],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         raise UserError(f"PyTorch cannot export {card.name}: {first_line(error.__cause__ or error)}") from None
     assert program is not None
-    for node in program.model.graph:  # these hold stack traces, with the paths of this machine
-        node.metadata_props.clear()
+    _tidy(program.model)
     return program.model_proto
+
+
+def _tidy(model: Any) -> None:
+    """The exporter's own clean-up less its pattern rewriting, which takes most of a minute and both runtimes repeat."""
+    passes = require("onnx_ir.passes.common", "onnx")
+    passes.InlinePass()(model)
+    require("onnxscript.optimizer", "onnx").fold_constants(model, onnx_shape_inference=True)
+    for step in (
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.DeduplicateInitializersPass(),
+        passes.CommonSubexpressionEliminationPass(),
+        passes.NameFixPass(),
+    ):
+        step(model)
+    for node in model.graph:  # these hold stack traces, with the paths of this machine
+        node.metadata_props.clear()
 
 
 def _save_onnx(graph: Any, path: Path, description: str, calibration: Pixels | None) -> None:

@@ -38,10 +38,10 @@ class WindowTokens(nn.Module):
     def forward(self, patches: Tensor, grid: Grid) -> Tensor:
         """(B, N, D) to (B, windows, D). Windows at the far edges are smaller where the grid does not divide."""
         cells = self._tile(patches, grid)
-        counts = self._tile(patches.new_ones(1, patches.shape[1], 1), grid).sum((2, 4))
+        counts = self._tile(patches.new_ones(1, patches.shape[1], 1), grid).sum((2, 4)).flatten(1, 2)
         # Adding slices: OpenVINO takes ten times as long over `Tensor.sum`, and a CPU over conv2d's backward pass.
-        columns = reduce(torch.add, (cells * self.kernel).unbind(2))
-        return (reduce(torch.add, columns.unbind(3)) / counts).flatten(1, 2)
+        columns = reduce(torch.add, (cells * self.kernel).chunk(self.size, 2))
+        return reduce(torch.add, columns.chunk(self.size, 4)).flatten(1, 4) / counts
 
     def _tile(self, patches: Tensor, grid: Grid) -> Tensor:
         cells = patches.unflatten(1, grid)
