@@ -15,6 +15,7 @@ from torchreid_occ.files import PathLike
 
 MIN_APPROXIMATE = 1000
 TARGET_RECALL = 0.97
+_SAMPLES_PER_CELL = 40
 _KIND = "index"
 
 
@@ -65,6 +66,8 @@ class Gallery:
 
     def search(self, vectors: np.ndarray, top: int = 10) -> list[list[Match]]:
         """Each query's most similar entries, the best first. Similarity is the cosine."""
+        if self.is_approximate:
+            self._index.parallel_mode = 1  # threads share the cells, so that one query uses them all
         similarities, ids = self._index.search(self._unit_vectors(vectors), max(1, min(top, len(self))))
         return [
             [Match(str(self._names[number]), score) for score, number in zip(*row, strict=True) if number >= 0]
@@ -77,10 +80,10 @@ class Gallery:
             raise UserError(f"Only an exact gallery of {MIN_APPROXIMATE:,} or more images can be made approximate.")
         faiss, rng = self._faiss, np.random.default_rng(0)
         vectors, ids = self._index.index.reconstruct_n(0, len(self)), faiss.vector_to_array(self._index.id_map)
-        cells = min(round(math.sqrt(len(self))), len(self) // 40)
+        cells = min(round(3 * math.sqrt(len(self))), len(self) // _SAMPLES_PER_CELL)
         index = faiss.index_factory(self._index.d, f"IVF{cells},SQ8", faiss.METRIC_INNER_PRODUCT)
         index.cp.niter = 10
-        index.train(vectors[rng.permutation(len(self))[: 64 * cells]])
+        index.train(vectors[rng.permutation(len(self))[: _SAMPLES_PER_CELL * cells]])
         index.add_with_ids(vectors, ids)
         sample = vectors[rng.permutation(len(self))[:300]]
         exact = self._index.search(sample, 11)[1][:, 1:]  # less the sample's own vector, which is always found
