@@ -1,4 +1,4 @@
-# Our recipe, sized for half an hour on two CPU cores with bf16. docs/results.md shows what each part is worth.
+# Our recipe, sized for about half an hour on two CPU cores with bf16. docs/results.md has its scores.
 model:
   name: vit_small
   options: {drop_path: 0, cosine_scale: 20}

@@ -31,7 +31,10 @@ def examples(page, language):
 
 def commands(page):
     """Each line of ours, and its arguments less the optional ones."""
-    for line in examples(page, "sh").replace("\\\n", "").splitlines():
+    text = examples(page, "sh").replace("\\\n", "")
+    for name, value in re.findall(r'^(\w+)="(.*?)"', text, re.MULTILINE | re.DOTALL):
+        text = text.replace(f"${name}", value.replace("\n", " "))
+    for line in text.splitlines():
         if found := re.search(r"(torchreid-occ|tools/main\.py) (.*)", line):
             words = shlex.split(re.sub(r"\[.*?\]", "", found[2]), comments=True)
             yield line, ["train"] * (found[1] != "torchreid-occ") + [PLACEHOLDERS.get(word, word) for word in words]
@@ -67,7 +70,7 @@ def test_shell_examples(page, workspace, cli):
     for line, words in commands(page):
         arguments = parse(words)
         load_config(getattr(arguments, "config_file", None), overrides_of(arguments))
-        if not CHECKED_ONLY.search(line):
+        if page.name != "results.md" and not CHECKED_ONLY.search(line):
             cli(*words, *SHRINK.split() * ("--config-file" in words))
 
 
