@@ -1,5 +1,6 @@
 import json
 import os
+import random
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,9 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def seeded():
+    """torchreid's samplers and transforms draw from all three global generators."""
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
     torch.manual_seed(0)
 
 

@@ -35,11 +35,11 @@ def test_stock_engines_train_every_parameter_and_their_checkpoint_opens(root, tm
     data.test_loader["occluded_duke"]["gallery"].dataset.data *= 3
     engine.run(save_dir=str(tmp_path), max_epoch=1)
 
-    # A parameter that the maths cancels gets rounding noise, far below its module's other gradients.
+    # A bias that the maths cancels gets rounding noise, under 1e-6 of its weight's gradient. Real ones get about 1e-3.
     sizes = {key: float(parameter.grad.abs().max()) for key, parameter in model.named_parameters()}
     assert {key for key, size in sizes.items() if size < 1e-10} == set()
     assert {
-        key for key, size in sizes.items() if key.endswith("bias") and size < 1e-3 * sizes[key[:-4] + "weight"]
+        key for key, size in sizes.items() if key.endswith("bias") and size < 2e-5 * sizes[key[:-4] + "weight"]
     } == set()
 
     checkpoint = str(tmp_path / "model" / "model.pth.tar-1")
