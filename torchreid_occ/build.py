@@ -13,7 +13,7 @@ from torchreid_occ.checkpoint import ModelCard, Weights, build_network, load_sta
 from torchreid_occ.config import Config
 from torchreid_occ.data.augmentation import Augmentation, known_transforms, needs_bank
 from torchreid_occ.data.catalog import Catalog
-from torchreid_occ.data.loader import ImageCache, TrainingBatches
+from torchreid_occ.data.loader import BatchLoader, ImageCache, TrainingBatches
 from torchreid_occ.data.mining import mine
 from torchreid_occ.data.obstacles import Obstacles
 from torchreid_occ.data.occluders import OccluderBank
@@ -195,7 +195,7 @@ def feed(config: Config, order: EpochSampler, augment: Augmentation, device: tor
         workers = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
     images = ImageCache([item[0] for item in order.items], data.height, data.width, data.cache_gb)
     early = dict.fromkeys(range(int(data.early_share * config.train.max_epoch)), data.early_size)
-    batches = TrainingBatches(images, order, augment, early, workers, pin=device.type == "cuda")
+    batches = BatchLoader(TrainingBatches(images, order, augment, early), workers, pin=device.type == "cuda")
     normalise = Normalise(data.norm_mean, data.norm_std) if config.engine == "stock" else None
     return Feed(batches, len({item[1] for item in order.items}), normalise, epoch=config.train.start_epoch)
 
@@ -231,4 +231,5 @@ def engine(config: Config, data: Feed, network: nn.Module, chosen: Hardware) -> 
         Normalise(config.data.norm_mean, config.data.norm_std),
         compiled=config.train.compile,
         some_unused=bool(config.train.fixbase_epoch) or not objective.weight_x or host.is_stock_model(network),
+        replayed=chosen.device.type == "cuda" and world_size() == 1 and config.model.name in MODEL_NAMES,
     )

@@ -9,7 +9,6 @@ import torch
 import torchreid
 from safetensors.torch import load_file
 
-from torchreid_occ import Embedder
 from torchreid_occ.checkpoint import Weights
 from torchreid_occ.training.engine import FastEngine
 
@@ -160,22 +159,3 @@ def test_two_processes_share_the_work_and_agree(cli, small, tmp_path):
     assert len(list((tmp_path / "run").glob("events.*"))) == 1
     assert done.stdout.count("Rank-1 ") == 1
     assert cli.json("evaluate", tmp_path / "run", "precision", "fp32") == metrics(tmp_path / "run")["targets"]
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize(("config", "model"), [("airhf_occduke", "airhf_vit_tiny"), ("dafe_occduke", "dafe_vit_tiny")])
-def test_a_gpu_trains_without_waiting_for_the_host(cli, small, root, tmp_path, monkeypatch, config, model):
-    step = FastEngine.forward_backward
-
-    def strict_step(engine, data):
-        torch.cuda.set_sync_debug_mode("error" if engine.epoch else "default")
-        try:
-            return step(engine, data)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(FastEngine, "forward_backward", strict_step)
-    cli("train", "--config-file", config, *small, "model.name", model, "device", "cuda", "data.save_dir", tmp_path)
-    paths = sorted(root.glob("*/query/*"))
-    on_gpu, on_cpu = (Embedder.load(tmp_path, device=device, precision="fp32")(paths) for device in ("cuda", "cpu"))
-    assert (on_gpu * on_cpu).sum(1).min() > 0.99

@@ -1,7 +1,6 @@
 """Training batches: decoded once within a memory budget, and augmented as whole uint8 batches."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -14,6 +13,8 @@ from torchreid_occ.data.sampler import EpochSampler
 from torchreid_occ.images import Pixels, read_batch
 
 Batch = dict[str, torch.Tensor]
+Ticket = tuple[int, int, np.ndarray]
+"""A batch's epoch, step and images."""
 
 
 class ImageCache:
@@ -45,15 +46,12 @@ class TrainingBatches(Dataset[Batch]):
         sampler: EpochSampler,
         augmentation: Augmentation,
         sizes: Mapping[int, tuple[int, int]],
-        workers: int = 0,
-        pin: bool = False,
     ) -> None:
         """`sizes` gives the height and width of those epochs that differ from the cache's."""
         self.images, self.sampler, self.augmentation, self.sizes = images, sampler, augmentation, sizes
         self.identities = torch.tensor([item[1] for item in sampler.items])
-        self.workers, self.pin = workers, pin
 
-    def __getitem__(self, ticket: tuple[int, int, np.ndarray]) -> Batch:
+    def __getitem__(self, ticket: Ticket) -> Batch:
         epoch, step, indices = ticket
         pixels = self.images[indices]
         if epoch in self.sizes:
@@ -61,20 +59,30 @@ class TrainingBatches(Dataset[Batch]):
         rng = np.random.default_rng([self.sampler.seed, epoch, step, self.sampler.rank, 1])
         return {"img": torch.from_numpy(self.augmentation(pixels, rng)), "pid": self.identities[indices]}
 
+
+class BatchLoader:
+    """Its workers last from epoch to epoch, since a GPU's epoch can be as short as their start."""
+
+    def __init__(self, batches: TrainingBatches, workers: int, pin: bool) -> None:
+        self.sampler = batches.sampler
+        self._tickets: list[Ticket] = []
+        self._loader = DataLoader(
+            batches,
+            batch_size=None,
+            sampler=self._tickets,
+            num_workers=workers,
+            pin_memory=pin,
+            worker_init_fn=_one_thread,
+            persistent_workers=workers > 0,
+        )
+
     def steps(self, epoch: int) -> int:
         return len(self.sampler.batches(epoch))
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
         """Batches whose `img` is uint8, (B, H, W, 3) or (B, views, H, W, 3)."""
-        tickets: Any = [(epoch, step, indices) for step, indices in enumerate(self.sampler.batches(epoch))]
-        yield from DataLoader(
-            self,
-            batch_size=None,
-            sampler=tickets[first_step:],
-            num_workers=self.workers,
-            pin_memory=self.pin,
-            worker_init_fn=_one_thread,
-        )
+        self._tickets[:] = [(epoch, step, rows) for step, rows in enumerate(self.sampler.batches(epoch))][first_step:]
+        yield from self._loader
 
 
 def _one_thread(worker: int) -> None:

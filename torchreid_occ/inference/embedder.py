@@ -22,7 +22,7 @@ from torchreid_occ.hardware import Hardware
 from torchreid_occ.images import ImageSource, Pixels, read_batch, read_image
 from torchreid_occ.inference.exported import SUFFIXES, Exported
 from torchreid_occ.inference.network import PixelsToFeatures
-from torchreid_occ.inference.torch_runtime import TorchRuntime
+from torchreid_occ.inference.torch_runtime import ReplayedRuntime, TorchRuntime
 from torchreid_occ.models import ReidModel
 
 
@@ -58,7 +58,11 @@ class Embedder:
         self.card = replace(weights.card, height=size[0], width=size[1]) if size else weights.card
         self.trained_on, self.fingerprint = weights.trained_on, replace(weights, card=self.card).fingerprint()
         pipeline = PixelsToFeatures(network, self.card, weights.projection)
-        self.runtime = TorchRuntime(pipeline, Hardware.choose(device, precision))
+        hardware = Hardware.choose(device, precision)
+        if hardware.device.type == "cuda" and isinstance(network, ReidModel):
+            self.runtime = ReplayedRuntime(pipeline, hardware, (self.card.height, self.card.width), batch_size)
+        else:
+            self.runtime = TorchRuntime(pipeline, hardware)
 
     @classmethod
     def load(cls, path: PathLike, model: str | None = None, **options: Any) -> "Embedder":

@@ -79,14 +79,14 @@ class Backbone(nn.Module):
     def _positions(self, grid: Grid) -> Tensor:
         if grid == STORED_GRID:
             return self.pos_embed
-        matrix = self.to_grid if grid == self.grid else _resampling_matrix(grid).to(self.to_grid)
-        with torch.autocast(matrix.device.type, enabled=False):
-            return matrix @ self.pos_embed
+        with torch.autocast(self.to_grid.device.type, enabled=False):
+            matrix = self.to_grid if grid == self.grid else _resampling_matrix(grid, self.to_grid.device)
+            return matrix.to(self.to_grid) @ self.pos_embed
 
 
-def _resampling_matrix(grid: Grid) -> Tensor:
+def _resampling_matrix(grid: Grid, device: torch.device | None = None) -> Tensor:
     """Resampling is linear, and as a product it trains fast and exports as a constant."""
-    return _resample(torch.eye(1 + STORED_GRID[0] * STORED_GRID[1])[None], STORED_GRID, grid)[0]
+    return _resample(torch.eye(1 + STORED_GRID[0] * STORED_GRID[1], device=device)[None], STORED_GRID, grid)[0]
 
 
 def _resample(pos_embed: Tensor, old: Grid, new: Grid) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchreid_occ.data.loader import Batch, TrainingBatches
+from torchreid_occ.data.loader import Batch, BatchLoader
 from torchreid_occ.images import Normalise
 
 
@@ -17,7 +17,7 @@ class Stopped(Exception):
 
 @dataclass
 class Feed:
-    batches: TrainingBatches
+    batches: BatchLoader
     num_train_pids: int
     normalise: Normalise | None = None
     """For the stock engine. Ours normalises on the device."""

@@ -1,11 +1,13 @@
 """The loop over epochs, for our engine or torchreid's: train, validate, save, and resume where a run stopped."""
 
+import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -23,7 +25,10 @@ from torchreid_occ.training.feed import Feed, Stopped
 from torchreid_occ.training.run_folder import RunFolder
 
 VALIDATION = "validation"
+GPU_SAVE_SECONDS = 60
+"""A GPU can finish an epoch in less time than its checkpoint takes to write."""
 Scores = dict[str, dict[str, Any]]
+Scorer = Callable[[Callable[[], Weights], int], Scores]
 
 
 class ScalarLog:
@@ -61,7 +66,7 @@ class Trainer:
     def fit(
         self,
         epochs: int,
-        score: Callable[[Weights, int], Scores],
+        score: Scorer,
         print_freq: int,
         fixbase_epoch: int,
         open_layers: Sequence[str],
@@ -69,6 +74,7 @@ class Trainer:
         """`score` gives, after each epoch, the metrics of whatever is due; those under `VALIDATION` choose."""
         engine, feed = self.engine, self.feed
         engine.max_epoch, engine.writer = epochs, ScalarLog(self.folder)
+        saved_at, pause = -math.inf, GPU_SAVE_SECONDS if engine.use_gpu else 0
         try:
             with self._stop_between_steps():
                 while feed.epoch < epochs:
@@ -78,7 +84,9 @@ class Trainer:
                     finally:
                         self.seconds += time.perf_counter() - started
                     self._end_epoch(score)
-                    self._save()
+                    if feed.epoch == epochs or time.perf_counter() - saved_at >= pause:
+                        self._save()
+                        saved_at = time.perf_counter()
         except Stopped:
             self._save()
         finally:
@@ -109,13 +117,13 @@ class Trainer:
         self.trained_on |= frozenset(state.get("trained_on", ()))
         say(f"Resuming from {path}, after {self.feed.epoch} epochs and {self.feed.first_step} steps.")
 
-    def _end_epoch(self, score: Callable[[Weights, int], Scores]) -> None:
+    def _end_epoch(self, score: Scorer) -> None:
         self._refuse_nan()
         if world_size() > 1:  # each process has its own BatchNorm statistics for the last batch
             for buffer in self.engine.model.buffers():
                 torch.distributed.broadcast(buffer, 0)
         self.feed.epoch += 1
-        epoch, log, weights = self.feed.epoch, self.engine.writer, self.weights()
+        epoch, log, weights = self.feed.epoch, self.engine.writer, cache(self.weights)
         losses = {tag.removeprefix("Train/"): value for tag, value in log.latest.items() if tag.startswith("Train/")}
         scores = score(weights, epoch)
         self.history.append({"epoch": epoch, "seconds": self.seconds, **losses, "scores": scores})
@@ -123,7 +131,7 @@ class Trainer:
             log.add_scalar(f"Test/{name}/mAP", metrics["mAP"] / 100, epoch)
             say(f"Epoch {epoch}: mAP {metrics['mAP']:.1f} on {name}")
         if VALIDATION in scores and (self.best is None or scores[VALIDATION]["mAP"] >= self.best["mAP"]):
-            self.best = {"epoch": epoch, "mAP": scores[VALIDATION]["mAP"], "state": weights.state}
+            self.best = {"epoch": epoch, "mAP": scores[VALIDATION]["mAP"], "state": weights().state}
 
     def _refuse_nan(self) -> None:
         if not all(tensor.isfinite().all() for tensor in self.engine.model.state_dict().values()):

@@ -1,6 +1,7 @@
 """A whole run: check, train, save, evaluate."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,13 +96,13 @@ def training_records(config: Config) -> list[Record]:
 def _run(config: Config, data: RunData, folder: RunFolder, hardware: Hardware) -> dict[str, Any]:
     trainer = _prepare(config, data, folder, hardware)
 
-    def test(weights: Weights, sets: list[Splits]) -> list[Evaluation]:
+    def test(weights: Callable[[], Weights], sets: list[Splits]) -> list[Evaluation]:
         if not sets:
             return []
-        encoder = embedder_for(weights, config).encoder
+        encoder = embedder_for(weights(), config).encoder
         return [evaluate(encoder, s, Protocol() if s is data.validation else build.protocol(config)) for s in sets]
 
-    def score(weights: Weights, epoch: int) -> Scores:
+    def score(weights: Callable[[], Weights], epoch: int) -> Scores:
         every, sets = config.test.eval_freq, [data.validation] if data.validation else []
         if every > 0 and epoch % every == 0 and config.test.start_eval <= epoch < config.train.max_epoch:
             sets += data.targets
@@ -112,7 +113,7 @@ def _run(config: Config, data: RunData, folder: RunFolder, hardware: Hardware) -
     weights = trainer.chosen_weights()
     if rank() == 0:
         weights.save(folder.weights)
-    results = test(weights, data.targets)
+    results = test(lambda: weights, data.targets)
     metrics = {
         "model": config.model.name,
         "engine": config.engine,
