@@ -43,9 +43,9 @@ def test_a_nan_loss_stops_the_run_and_saves_no_broken_weights(cli, small, tmp_pa
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_run_stopped_and_then_killed_ends_with_an_unbroken_runs_weights(cli, small, tmp_path, workers):
-    words = [*TINY, *small, *f"train.max_epoch 8 data.workers {workers} data.targets [] data.save_dir".split()]
+    words = [*TINY, *small, *f"train.max_epoch 10 data.workers {workers} data.targets [] data.save_dir".split()]
     checkpoint = tmp_path / "broken" / "last.pth.tar"
-    for number in (signal.SIGTERM, signal.SIGKILL):
+    for number in (*[signal.SIGINT] * workers, signal.SIGTERM, signal.SIGKILL):
         before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
         process = subprocess.Popen([sys.executable, MAIN, *words, checkpoint.parent], start_new_session=True)
         while process.poll() is None and (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before:
@@ -53,7 +53,7 @@ def test_a_run_stopped_and_then_killed_ends_with_an_unbroken_runs_weights(cli, s
         while number == signal.SIGKILL and process.poll() is None and not list(checkpoint.parent.glob(".*partial*")):
             time.sleep(0.001)  # so that the kill lands in the middle of a save
         os.killpg(process.pid, number)
-        assert process.wait() == (130 if number == signal.SIGTERM else -signal.SIGKILL)
+        assert process.wait() == (-signal.SIGKILL if number == signal.SIGKILL else 130)
     cli("train", *words, checkpoint.parent)
     assert "Resuming" in cli.err
     cli("train", *words, tmp_path / "whole")

@@ -1,6 +1,11 @@
 """Training batches: decoded once within a memory budget, and augmented as whole uint8 batches."""
 
+import multiprocessing.util
+import os
+import signal
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
@@ -66,13 +71,15 @@ class BatchLoader:
     def __init__(self, batches: TrainingBatches, workers: int, pin: bool) -> None:
         self.sampler = batches.sampler
         self._tickets: list[Ticket] = []
+        exiting = multiprocessing.RawValue("b")
+        multiprocessing.util.Finalize(None, setattr, (exiting, "value", 1), exitpriority=0)
         self._loader = DataLoader(
             batches,
             batch_size=None,
             sampler=self._tickets,
             num_workers=workers,
             pin_memory=pin,
-            worker_init_fn=_one_thread,
+            worker_init_fn=partial(_start_worker, exiting),
             persistent_workers=workers > 0,
         )
 
@@ -85,5 +92,8 @@ class BatchLoader:
         yield from self._loader
 
 
-def _one_thread(worker: int) -> None:
+def _start_worker(exiting: Any, worker: int) -> None:
+    """Ctrl-C and job schedulers signal every process. A worker must last until the run has saved and is `exiting`."""
     cv2.setNumThreads(0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0) if exiting.value else None)
