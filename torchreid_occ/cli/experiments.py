@@ -103,8 +103,7 @@ def _report(arguments: Namespace) -> None:
 def _write_report(saved: SavedModel, path: Path) -> None:
     if path.suffix.lower() != ".html":
         raise UserError(f"A report's name ends in .html; got {path}.")
-    run = RunFolder(saved.path.parent)
-    history = run.read_metrics()["epochs"] if saved.path == run.weights and run.metrics.exists() else []
+    history = run["epochs"] if (run := saved.run_metrics()) else []
     show(score_rows(report(path, saved.weights(), saved.config, history)))
     say(f"Saved {path}.")
 

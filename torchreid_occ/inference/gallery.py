@@ -66,8 +66,6 @@ class Gallery:
 
     def search(self, vectors: np.ndarray, top: int = 10) -> list[list[Match]]:
         """Each query's most similar entries, the best first. Similarity is the cosine."""
-        if self.is_approximate:
-            self._index.parallel_mode = 1  # threads share the cells, so that one query uses them all
         similarities, ids = self._index.search(self._unit_vectors(vectors), max(1, min(top, len(self))))
         return [
             [Match(str(self._names[number]), score) for score, number in zip(*row, strict=True) if number >= 0]
@@ -92,7 +90,7 @@ class Gallery:
             if recall >= TARGET_RECALL or index.nprobe >= cells:
                 break
             index.nprobe = min(cells, math.ceil(index.nprobe * 1.4))
-        self._index = index
+        self._use(index)
         return recall
 
     def save(self, path: PathLike) -> None:
@@ -112,10 +110,15 @@ class Gallery:
                 "compared: use the weights that made it, or index the images again."
             )
         gallery = cls(model, 1)
-        gallery._index = gallery._faiss.deserialize_index(tensors["faiss"].numpy())
+        gallery._use(gallery._faiss.deserialize_index(tensors["faiss"].numpy()))
         gallery._names = json.loads(tensors["names"].numpy().tobytes())
         gallery._ids = {name: number for number, name in enumerate(gallery._names) if name is not None}
         return gallery
+
+    def _use(self, index: Any) -> None:
+        self._index = index
+        if self.is_approximate:
+            index.parallel_mode = 1  # threads share the cells, so that one query uses them all
 
     def _unit_vectors(self, vectors: Any) -> np.ndarray:
         vectors = np.ascontiguousarray(vectors, np.float32)

@@ -114,12 +114,8 @@ def compare(entries: Sequence[Entry], output: Path, levels: Sequence[Level] = ()
 
 def _training_minutes(entry: Entry) -> float | str:
     """The mean of a seed, by the clock. Only a finished run's folder records it."""
-    runs = [RunFolder(saved.path.parent) for saved in entry.models]
-    if not all(
-        run.metrics.exists() and run.weights == saved.path for run, saved in zip(runs, entry.models, strict=True)
-    ):
-        return ""
-    return float(np.mean([run.read_metrics()["train_seconds"] for run in runs])) / 60
+    seconds = [run["train_seconds"] for saved in entry.models if (run := saved.run_metrics())]
+    return float(np.mean(seconds)) / 60 if len(seconds) == len(entry.models) else ""
 
 
 def _facts(weights: Weights, embedder: Embedder, config: Config) -> list[object]:

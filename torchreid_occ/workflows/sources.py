@@ -44,6 +44,11 @@ class SavedModel:
     def is_exported(self) -> bool:
         return self.path.suffix.lower() in SUFFIXES
 
+    def run_metrics(self) -> dict[str, Any] | None:
+        """What the finished run that saved these weights recorded, if one did."""
+        run = RunFolder(self.path.parent)
+        return run.read_metrics() if self.path == run.weights and run.metrics.exists() else None
+
     def weights(self) -> Weights:
         if self.is_exported:
             raise UserError(f"{self.path} is an export. This command needs the weights file that it was made from.")
