@@ -53,7 +53,9 @@ def test_a_gpu_trains_without_waiting_for_the_host(cli, small, root, tmp_path, m
         tmp_path,
     )
     paths = sorted(root.glob("*/query/*"))
-    on_gpu, on_cpu = (Embedder.load(tmp_path, device=device, precision="fp32")(paths) for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (
+        Embedder.load(tmp_path, device=device, precision="fp32", batch_size=4)(paths) for device in ("cuda", "cpu")
+    )
     assert (on_gpu * on_cpu).sum(1).min() > 0.99
 
 

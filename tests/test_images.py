@@ -5,7 +5,7 @@ import torchreid
 from PIL import Image
 
 from torchreid_occ import UserError
-from torchreid_occ.images import Normalise, read_batch, read_image
+from torchreid_occ.images import Normalise, read_ahead, read_batch, read_image
 
 GREY = np.full((12, 8), 100, np.uint8)
 
@@ -59,3 +59,10 @@ def test_preprocessing_equals_torchreids(root):
     pixels = torch.from_numpy(read_batch(paths, 96, 48))
     torch.testing.assert_close(Normalise()(pixels), expected)
     assert torch.equal(Normalise().undo(expected), pixels)
+
+
+def test_reading_ahead_keeps_the_order_and_reports_a_broken_file_in_its_turn(tmp_path):
+    batches = read_ahead(read_batch([source], 4, 2) for source in (GREY, GREY + 1, tmp_path / "gone.jpg"))
+    assert [next(batches).mean() for _ in range(2)] == [100, 101]
+    with pytest.raises(UserError, match=r"gone\.jpg"):
+        next(batches)

@@ -1,8 +1,9 @@
 """The one image reader, for training and inference alike."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from PIL import Image, ImageOps
 from torchreid_occ.errors import UserError, first_line
 from torchreid_occ.files import PathLike
 
+T = TypeVar("T")
 Pixels = NDArray[np.uint8]
 ImageSource = PathLike | Image.Image | np.ndarray
 
@@ -83,6 +85,15 @@ def read_batch(sources: Sequence[ImageSource], height: int, width: int) -> Pixel
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, [range(start, len(sources), threads) for start in range(threads)]))
     return batch
+
+
+def read_ahead(batches: Iterator[T]) -> Iterator[T]:
+    """Reads the next batch on another thread, while a GPU works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 class Normalise(torch.nn.Module):

@@ -14,7 +14,7 @@ from torchreid_occ.evaluation.distances import as_features, distance_blocks
 from torchreid_occ.evaluation.ranking import QueryScores, evaluate_rank, score_distances, score_features
 from torchreid_occ.evaluation.reranking import rerank
 from torchreid_occ.hardware import gather, rank, world_size
-from torchreid_occ.images import Pixels, read_batch
+from torchreid_occ.images import Pixels, read_ahead, read_batch
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Encoder:
     distance: str
     precision: str
     batch_size: int
+    on_gpu: bool = False
     shared: bool = True
     """Whether distributed processes each take some batches, in which case all of them must call `encode`."""
 
@@ -35,14 +36,13 @@ class Encoder:
         starts = range(0, len(paths), self.batch_size)
         me, everyone = (rank(), world_size()) if self.shared else (0, 1)
         features, hidden = np.empty((0, 0), np.float32), 0.0
+        batches = (self._read(paths, start, occlusion) for start in starts[me::everyone])
+        mine = read_ahead(batches) if self.on_gpu else batches
         with progress(None, "Embedding", total=len(paths)) as bar:
             for turn in range(0, len(starts), everyone):
                 own, pasted = features[:0], 0.0
                 if turn + me < len(starts):
-                    start = starts[turn + me]
-                    pixels = read_batch(paths[start : start + self.batch_size], self.height, self.width)
-                    if occlusion:
-                        pasted = sum(occlusion.paste(image, number) for number, image in enumerate(pixels, start))
+                    pixels, pasted = next(mine)
                     own = self.features(pixels)
                 parts = gather((own, pasted)) if self.shared else [(own, pasted)]
                 for start, (part, share) in zip(starts[turn:], parts, strict=False):
@@ -52,6 +52,13 @@ class Encoder:
                     hidden += share
                     bar.update(len(part))
         return features, hidden / len(paths)
+
+    def _read(self, paths: Sequence[str], start: int, occlusion: Occlusion | None) -> tuple[Pixels, float]:
+        """One batch, and the sum of its shares hidden."""
+        pixels = read_batch(paths[start : start + self.batch_size], self.height, self.width)
+        if not occlusion:
+            return pixels, 0.0
+        return pixels, sum(occlusion.paste(image, number) for number, image in enumerate(pixels, start))
 
 
 @dataclass(frozen=True)

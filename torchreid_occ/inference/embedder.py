@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from operator import length_hint
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,7 +20,7 @@ from torchreid_occ.evaluation.distances import as_array
 from torchreid_occ.evaluation.protocol import Encoder
 from torchreid_occ.files import PathLike
 from torchreid_occ.hardware import Hardware
-from torchreid_occ.images import ImageSource, Pixels, read_batch, read_image
+from torchreid_occ.images import ImageSource, Pixels, read_ahead, read_batch, read_image
 from torchreid_occ.inference.exported import SUFFIXES, Exported
 from torchreid_occ.inference.network import PixelsToFeatures
 from torchreid_occ.inference.torch_runtime import ReplayedRuntime, TorchRuntime
@@ -46,7 +47,7 @@ class Embedder:
     ) -> None:
         if batch_size < 1:
             raise UserError(f"batch_size must be 1 or more; got {batch_size}.")
-        self.batch_size = batch_size
+        self.batch_size, self._on_gpu = batch_size, False
         self.runtime: Runtime
         if isinstance(model, Exported):
             if size and tuple(size) != (model.card.height, model.card.width):
@@ -59,7 +60,8 @@ class Embedder:
         self.trained_on, self.fingerprint = weights.trained_on, replace(weights, card=self.card).fingerprint()
         pipeline = PixelsToFeatures(network, self.card, weights.projection)
         hardware = Hardware.choose(device, precision)
-        if hardware.device.type == "cuda" and isinstance(network, ReidModel):
+        self._on_gpu = hardware.device.type == "cuda"
+        if self._on_gpu and isinstance(network, ReidModel):
             self.runtime = ReplayedRuntime(pipeline, hardware, (self.card.height, self.card.width), batch_size)
         else:
             self.runtime = TorchRuntime(pipeline, hardware)
@@ -83,8 +85,8 @@ class Embedder:
 
     @property
     def encoder(self) -> Encoder:
-        card = self.card
-        return Encoder(self.runtime, card.height, card.width, card.distance, self.runtime.precision, self.batch_size)
+        card, precision = self.card, self.runtime.precision
+        return Encoder(self.runtime, card.height, card.width, card.distance, precision, self.batch_size, self._on_gpu)
 
     def __call__(self, images: ImageSource | Iterable[ImageSource], colour: str = "rgb") -> np.ndarray:
         """(N, D) float32. `colour` is the channel order of arrays; files and PIL images know their own."""
@@ -96,16 +98,23 @@ class Embedder:
         if colour not in ("rgb", "bgr"):
             raise unknown("colour order", colour, ["rgb", "bgr"])
         is_one = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) in (2, 3)
-        remaining: Iterator[Any] = iter([images] if is_one or not isinstance(images, Iterable) else images)
-        while batch := list(islice(remaining, self.batch_size)):
-            pixels = read_batch(batch, self.card.height, self.card.width)
-            for row, source in enumerate(batch):
-                if colour == "bgr" and isinstance(source, np.ndarray):
-                    pixels[row] = pixels[row, ..., ::-1]
+        sources: Any = [images] if is_one or not isinstance(images, Iterable) else images
+        batches = self._read(iter(sources), colour)
+        if self._on_gpu and length_hint(sources) > self.batch_size:  # a live feed has no length, and must not wait
+            batches = read_ahead(batches)
+        for pixels in batches:
             features = self.runtime(pixels)
             if not np.isfinite(features).all():
                 raise UserError(f"{self.card.name} gave NaN features in {self.runtime.precision}. Try precision fp32.")
             yield features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+
+    def _read(self, sources: Iterator[ImageSource], colour: str) -> Iterator[Pixels]:
+        while batch := list(islice(sources, self.batch_size)):
+            pixels = read_batch(batch, self.card.height, self.card.width)
+            for row, source in enumerate(batch):
+                if colour == "bgr" and isinstance(source, np.ndarray):
+                    pixels[row] = pixels[row, ..., ::-1]
+            yield pixels
 
     def embed_boxes(self, frame: ImageSource, boxes: Any, colour: str) -> np.ndarray:
         """One vector for each (x1, y1, x2, y2) in pixels. Boxes are clipped to the frame."""
