@@ -15,6 +15,7 @@ data:
 
 sampler:
   train_sampler: MultiBranchSampler
+  spread_cameras: True
 
 loss:
   name: triplet

@@ -50,6 +50,8 @@ def check_training(config: Config) -> None:
             )
         if not triplet.weight_x and (config.train.fixbase_epoch or not triplet.weight_t):
             raise UserError("Nothing would train: loss.triplet.weight_x is 0, with weight_t 0 or train.fixbase_epoch.")
+    if config.sampler.spread_cameras and config.sampler.train_sampler not in IDENTITY_SAMPLERS:
+        raise UserError("sampler.spread_cameras needs sampler.train_sampler MultiBranchSampler.")
     if len(set(data.sources)) < len(data.sources):
         raise UserError(f"data.sources names a dataset twice: {data.sources}.")
     if data.combineall and (both := set(data.sources) & set(data.targets)):
@@ -175,6 +177,7 @@ def sampler(config: Config, records: Sequence[Record]) -> EpochSampler:
         config.train.batch_size,
         config.sampler.num_instances,
         config.train.seed,
+        config.sampler.spread_cameras,
         num_cams=config.sampler.num_cams,
         num_datasets=config.sampler.num_datasets,
     )

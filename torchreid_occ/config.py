@@ -105,6 +105,8 @@ class Sampler(Settings):
     """Accepted, like `data.load_train_targets`."""
     num_instances: PositiveInt = 4
     """K, which is also the number of ODAS occluders in a batch."""
+    spread_cameras: bool = False
+    """Take each identity's K images from as many cameras as its images allow."""
     num_cams: PositiveInt = 1
     """Cameras in a batch, for `RandomDomainSampler`."""
     num_datasets: PositiveInt = 1

@@ -13,17 +13,30 @@ def items_of(counts):
     return [("", person, shot % 2, 0) for person, count in enumerate(counts) for shot in range(count)]
 
 
-@given(st.lists(st.integers(1, 40), min_size=4, max_size=20), st.integers(2, 4), st.integers(1, 4), st.integers(0, 99))
-def test_every_batch_is_p_identities_by_k_images_and_the_length_is_true(counts, people, instances, seed):
+@given(
+    st.lists(st.integers(1, 40), min_size=4, max_size=20),
+    st.integers(2, 4),
+    st.integers(1, 4),
+    st.integers(0, 99),
+    st.booleans(),
+)
+def test_every_batch_is_p_identities_by_k_images_and_the_length_is_true(counts, people, instances, seed, spread):
     items = items_of(counts)
     assume(len(items) >= people * instances)
-    sampler = MultiBranchSampler(items, people * instances, instances, seed)
+    sampler = MultiBranchSampler(items, people * instances, instances, seed, spread)
     length, order = len(sampler), list(sampler)
     assert length == len(order) == len(sampler) > 0
     owners = np.array([items[index][1] for index in order]).reshape(-1, people, instances)
     assert (owners == owners[..., :1]).all()
     assert all(len(set(batch[:, 0])) == people for batch in owners)
     assert all(uses == 1 or counts[items[index][1]] < instances for index, uses in Counter(order).items())
+
+
+def test_spread_groups_show_every_camera_that_has_enough_images():
+    items = [("", person, camera, 0) for person in range(6) for camera in [0, 1, 0, 2] * 5]
+    groups = np.reshape(list(build_sampler("MultiBranchSampler", items, 8, 4, 0, spread_cameras=True)), (-1, 4))
+    assert len(set(groups.ravel())) == len(items)
+    assert all(sorted(items[index][2] for index in group) == [0, 0, 1, 2] for group in groups)
 
 
 @pytest.mark.parametrize("name", ["MultiBranchSampler", "RandomSampler", "RandomDomainSampler"])

@@ -56,7 +56,9 @@ class EpochSampler(Sampler[int]):
 class MultiBranchSampler(EpochSampler):
     """P identities x K images, each identity's images together. An image's views travel in its one tensor."""
 
-    def __init__(self, items: Items, batch_size: int, num_instances: int, seed: int = 0) -> None:
+    def __init__(
+        self, items: Items, batch_size: int, num_instances: int, seed: int = 0, spread_cameras: bool = False
+    ) -> None:
         super().__init__(items, batch_size, seed)
         if batch_size % num_instances or batch_size < 2 * num_instances:
             raise UserError(
@@ -64,6 +66,7 @@ class MultiBranchSampler(EpochSampler):
                 "and hold two identities or more."
             )
         self.instances, self.identities = num_instances, batch_size // num_instances
+        self.cameras = np.array([item[2] for item in items]) if spread_cameras else None
         images: dict[Any, list[int]] = {}
         for index, item in enumerate(items):
             images.setdefault(item[1], []).append(index)
@@ -99,7 +102,12 @@ class MultiBranchSampler(EpochSampler):
 
     def _groups_of(self, identity: int, rng: np.random.Generator) -> np.ndarray:
         """An identity with fewer than K images repeats them."""
-        return np.resize(rng.permutation(self.images[identity]), (self.groups[identity], self.instances))
+        shape = self.groups[identity], self.instances
+        groups = np.resize(rng.permutation(self.images[identity]), shape)
+        if self.cameras is None:
+            return groups
+        # Sorted by camera, then dealt to the groups in turn.
+        return groups.ravel()[np.argsort(self.cameras[groups.ravel()], kind="stable")].reshape(shape, order="F")
 
 
 class StockOrder(EpochSampler):
@@ -117,9 +125,11 @@ class StockOrder(EpochSampler):
         return np.array(list(self.stock))
 
 
-def build_sampler(name: str, items: Items, batch_size: int, instances: int, seed: int, **options: int) -> EpochSampler:
+def build_sampler(
+    name: str, items: Items, batch_size: int, instances: int, seed: int, spread_cameras: bool = False, **options: int
+) -> EpochSampler:
     if name in IDENTITY_SAMPLERS:
-        return MultiBranchSampler(items, batch_size, instances, seed)
+        return MultiBranchSampler(items, batch_size, instances, seed, spread_cameras)
     if name == "RandomSampler":
         return EpochSampler(items, batch_size, seed)
     return StockOrder(items, batch_size, seed, name, **options)
