@@ -10,6 +10,7 @@ data:
   width: 128
   early_size: [192, 96]
   early_share: 0.5
+  transforms: [random_flip, color_jitter, pad_crop, partial_crop, obstacles]
   save_dir: log/best_market
 
 train:
