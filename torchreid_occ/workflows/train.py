@@ -17,7 +17,7 @@ from torchreid_occ.data.splits import Record, Splits, combine_sources, no_traini
 from torchreid_occ.errors import UserError, first_few
 from torchreid_occ.evaluation.protocol import Evaluation, Protocol, evaluate
 from torchreid_occ.files import write_json, write_text
-from torchreid_occ.hardware import Hardware, gather, process_group, rank, world_size
+from torchreid_occ.hardware import Hardware, gather, keep_freed_memory, process_group, rank, world_size
 from torchreid_occ.training.run_folder import RunFolder
 from torchreid_occ.training.trainer import VALIDATION, Scores, Trainer
 from torchreid_occ.workflows.evaluate import embedder_for, require_test_split
@@ -108,6 +108,8 @@ def _run(config: Config, data: RunData, folder: RunFolder, hardware: Hardware) -
             sets += data.targets
         return {result.splits.name: result.metrics() for result in test(weights, sets)}
 
+    if hardware.device.type == "cpu":
+        keep_freed_memory()
     settings = config.train
     trainer.fit(settings.max_epoch, score, settings.print_freq, settings.fixbase_epoch, settings.open_layers)
     weights = trainer.chosen_weights()
