@@ -1,5 +1,6 @@
 """The examples of the README and the manual, run as they are written, on stand-in data."""
 
+import multiprocessing
 import re
 import shlex
 import shutil
@@ -77,7 +78,8 @@ def test_shell_examples(page, workspace, cli):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, workspace):
     shutil.copytree("log/quick_market", "log/people")
-    names = {"root": "DATA", "frame": np.zeros((240, 320, 3), np.uint8)}
+    multiprocessing.set_forkserver_preload(["torchreid_occ"])  # as a script's own imports would be
+    names = {"__name__": "__main__", "root": "DATA", "frame": np.zeros((240, 320, 3), np.uint8)}
     exec(examples(page, "python"), names)
     assert names["vectors"].ndim == 2 if "vectors" in names else Path("model.safetensors").exists()
 

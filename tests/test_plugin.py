@@ -1,7 +1,9 @@
 """torchreid's own data manager and engines, driving our parts."""
 
-import importlib
+import ast
+import importlib.util
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -75,6 +77,16 @@ def test_a_stock_model_refuses_views_before_training(root):
     model = torchreid.models.build_model("resnet18", 8, pretrained=False)
     with pytest.raises(UserError, match="paired_views"):
         torchreid.engine.ImageSoftmaxEngine(manager(root, transforms=["paired_views"]), model, None)
+
+
+def test_whatever_torchreid_imports_is_installed_with_us():
+    """It declares nothing, and imports some packages only when a dataset is first prepared."""
+    files = [path for path in Path(torchreid.__file__).parent.rglob("*.py") if path.name != "setup.py"]
+    nodes = [node for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    assert "h5py" in names
+    assert [name for name in names if not importlib.util.find_spec(name.partition(".")[0])] == []
 
 
 def test_registering_again_changes_nothing():

@@ -13,7 +13,7 @@ from torchreid_occ.checkpoint import ModelCard, Weights, build_network, load_sta
 from torchreid_occ.config import Config
 from torchreid_occ.data.augmentation import Augmentation, known_transforms, needs_bank
 from torchreid_occ.data.catalog import Catalog
-from torchreid_occ.data.loader import BatchLoader, ImageCache, TrainingBatches
+from torchreid_occ.data.loader import FORKED_WORKERS, BatchLoader, ImageCache, TrainingBatches
 from torchreid_occ.data.mining import mine
 from torchreid_occ.data.obstacles import Obstacles
 from torchreid_occ.data.occluders import OccluderBank
@@ -196,7 +196,8 @@ def feed(config: Config, order: EpochSampler, augment: Augmentation, device: tor
     workers = data.workers
     if workers < 0:
         workers = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
-    images = ImageCache([item[0] for item in order.items], data.height, data.width, data.cache_gb)
+    cache_gb = data.cache_gb if FORKED_WORKERS or not workers else 0
+    images = ImageCache([item[0] for item in order.items], data.height, data.width, cache_gb)
     early = dict.fromkeys(range(int(data.early_share * config.train.max_epoch)), data.early_size)
     batches = BatchLoader(TrainingBatches(images, order, augment, early), workers, pin=device.type == "cuda")
     normalise = Normalise(data.norm_mean, data.norm_std) if config.engine == "stock" else None

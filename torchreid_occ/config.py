@@ -81,7 +81,7 @@ class Data(Settings):
     early_share: Fraction = 0.0
     """Share of the epochs that use `early_size`."""
     cache_gb: NonNegativeFloat = 4.0
-    """Memory for decoded training images, in each process. Images beyond it are decoded every time."""
+    """Memory for decoded training images; the rest are decoded every time. Loader workers use it on Linux only."""
 
 
 class Market1501(Settings):

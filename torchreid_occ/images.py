@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from PIL import Image, ImageOps
 from torchreid_occ.errors import UserError, first_line
 from torchreid_occ.files import PathLike
 
-T = TypeVar("T")
 Pixels = NDArray[np.uint8]
 ImageSource = PathLike | Image.Image | np.ndarray
 
@@ -87,7 +85,7 @@ def read_batch(sources: Sequence[ImageSource], height: int, width: int) -> Pixel
     return batch
 
 
-def read_ahead(batches: Iterator[T]) -> Iterator[T]:
+def read_ahead[T](batches: Iterator[T]) -> Iterator[T]:
     """Reads the next batch on another thread, while a GPU works on this one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)

@@ -1,16 +1,17 @@
 """Base class for settings that users type: strict about keys, with errors that name them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from torchreid_occ.errors import UserError, unknown
 
-T = TypeVar("T")
 Share = Annotated[float, Field(ge=0, le=1)]
 # A single value stands for a list of one.
-Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
+type Several[T] = Annotated[
+    list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
 
 
 class Settings(BaseModel):

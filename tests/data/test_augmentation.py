@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from torchreid_occ import UserError
+from torchreid_occ import UserError, build
+from torchreid_occ.config_file import load_config
 from torchreid_occ.data.augmentation import OUR_TRANSFORMS, STOCK_TRANSFORMS, Augmentation
 from torchreid_occ.data.loader import ImageCache
 from torchreid_occ.data.mining import draw_shapes
@@ -15,6 +17,7 @@ from torchreid_occ.data.occluders import OccluderBank
 from torchreid_occ.data.odas import Odas
 from torchreid_occ.data.pasting import Occlusion, parse_level
 from torchreid_occ.images import read_batch
+from torchreid_occ.workflows.train import training_records
 
 SHAPES = draw_shapes(20)
 
@@ -78,6 +81,19 @@ def test_a_cache_too_small_for_the_set_gives_the_same_images(root):
     cache, order = ImageCache(paths, 32, 16, budget_gb=3 * 32 * 16 * 3 / 2**30), np.array([7, 0, 2, 5])
     assert len(cache.pixels) == 3
     assert (cache[order] == read_batch(paths, 32, 16)[order]).all()
+
+
+def test_workers_get_no_copy_of_the_cache(root, monkeypatch):
+    copied = []
+    monkeypatch.setattr(ImageCache, "__getstate__", lambda cache: copied.append(len(cache.pixels)) or vars(cache))
+    config = load_config("quick_market", {"data.root": str(root), "data.sources": "occluded_duke", "data.targets": []})
+    config.train.batch_size, batches = 16, []
+    order, augment = build.sampler(config, training_records(config)), Augmentation(["random_flip"])
+    for workers in (0, 1):
+        config.data.workers = workers
+        batches.append(list(build.feed(config, order, augment, torch.device("cpu"))))
+    torch.testing.assert_close(*batches)
+    assert not any(copied)
 
 
 @given(st.floats(0.05, 0.8), st.integers(0, 999))

@@ -3,6 +3,7 @@
 import multiprocessing.util
 import os
 import signal
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,6 +21,8 @@ from torchreid_occ.images import Pixels, read_batch
 Batch = dict[str, torch.Tensor]
 Ticket = tuple[int, int, np.ndarray]
 """A batch's epoch, step and images."""
+FORKED_WORKERS = sys.platform == "linux"
+"""Workers started in any other way, Python's default included, would each get a copy of the image cache."""
 
 
 class ImageCache:
@@ -81,6 +84,7 @@ class BatchLoader:
             pin_memory=pin,
             worker_init_fn=partial(_start_worker, exiting),
             persistent_workers=workers > 0,
+            multiprocessing_context="fork" if workers and FORKED_WORKERS else None,
         )
 
     def steps(self, epoch: int) -> int:

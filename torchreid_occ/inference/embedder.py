@@ -67,7 +67,7 @@ class Embedder:
             self.runtime = TorchRuntime(pipeline, hardware)
 
     @classmethod
-    def load(cls, path: PathLike, model: str | None = None, **options: Any) -> "Embedder":
+    def load(cls, path: PathLike, model: str | None = None, **options: Any) -> Embedder:
         """A weights file, a run's folder, an export or a checkpoint. `model` names the network of torchreid's own."""
         path = weights_path(path)
         if path.suffix.lower() in SUFFIXES:
