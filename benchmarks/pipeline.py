@@ -19,7 +19,6 @@ import torchreid
 from benchmarks.timing import generated_images, measure, race
 from torchreid_occ import build
 from torchreid_occ.config_file import load_config
-from torchreid_occ.cuda_graphs import Recording
 from torchreid_occ.data.catalog import Catalog
 from torchreid_occ.data.checks import inspect
 from torchreid_occ.hardware import Hardware
@@ -53,28 +52,26 @@ def epoch(hardware: Hardware) -> None:
 
 def _second_epoch(config: Any) -> tuple[float, float]:
     """Its seconds, and those of them inside the model's forward and backward passes."""
-    on_gpu = config.device.startswith("cuda")
-    spans: list[tuple[Any, Any]] = []
-
-    def now() -> Any:
-        return torch.cuda.current_stream().record_event(torch.cuda.Event(True)) if on_gpu else time.perf_counter()
+    passes: list[float] = []
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            started, result = now(), function(*args, **kwargs)
-            spans.append((started, now()))
+            started = time.perf_counter()
+            result = function(*args, **kwargs)
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            passes.append(time.perf_counter() - started)
             return result
 
         return call
 
-    # A GPU replays both passes as one recording, which holds the loss too.
-    passes = [(Recording, "__call__")] if on_gpu else [(ReidModel, "forward"), (torch.Tensor, "backward")]
-    with contextlib.ExitStack() as patches, contextlib.redirect_stderr(io.StringIO()):
-        for owner, name in passes:
-            patches.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+    with (
+        patch.object(ReidModel, "forward", timed(ReidModel.forward)),
+        patch.object(torch.Tensor, "backward", timed(torch.Tensor.backward)),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
         first, second = train(config)["epochs"]
-    seconds = [start.elapsed_time(end) / 1000 if on_gpu else end - start for start, end in spans[len(spans) // 2 :]]
-    return second["seconds"] - first["seconds"], sum(seconds)
+    return second["seconds"] - first["seconds"], sum(passes[len(passes) // 2 :])
 
 
 def input_pipeline(hardware: Hardware) -> None:

@@ -1,28 +1,17 @@
-"""What only a GPU runs: recorded passes, fp16's scaler, and a step that never waits."""
+"""What only a GPU runs: fp16's scaler, and a step that never waits."""
 
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from torchreid_occ import Embedder, build
+from torchreid_occ import Embedder
 from torchreid_occ.checkpoint import Weights
-from torchreid_occ.config_file import load_config
-from torchreid_occ.cuda_graphs import Recording
-from torchreid_occ.hardware import Hardware
 from torchreid_occ.training.engine import FastEngine
 
 pytestmark = pytest.mark.cuda
 FAMILIES = [("airhf_occduke", "airhf_vit_tiny"), ("dafe_occduke", "dafe_vit_tiny"), ("quick_market", "vit_tiny")]
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    calls, replay = [], Recording.__call__
-    monkeypatch.setattr(Recording, "__call__", lambda self, *inputs: calls.append(1) or replay(self, *inputs))
-    return calls
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -59,42 +48,18 @@ def test_a_gpu_trains_without_waiting_for_the_host(cli, small, root, tmp_path, m
     assert (on_gpu * on_cpu).sum(1).min() > 0.99
 
 
-@pytest.mark.parametrize(("config", "model"), FAMILIES)
-def test_replayed_steps_give_the_plain_ones_gradients(config, model, replays):
-    keys = {"model.name": model, "model.pretrained": False, "data.height": 64, "data.width": 32, "train.lr": 1e-4}
-    config = load_config(config, keys | {"train.fixbase_epoch": 1})
-    no_data = SimpleNamespace(train_loader=None, test_loader=None)
-    gpu = Hardware.choose("cuda", "fp32")
-    replayed, plain = (build.engine(config, no_data, build.model(config, 4)[0], gpu) for _ in range(2))
-    plain._replayed = False
-    for step in range(9):
-        plain.model.load_state_dict(replayed.model.state_dict())
-        pixels = torch.randint(256, (16, 96 if step < 3 else 64, 32, 3), dtype=torch.uint8)
-        batch, results = {"img": pixels, "pid": torch.randperm(16) // 4}, []
-        for engine in (replayed, plain):
-            engine.model.backbone.requires_grad_(step >= 6)
-            torch.manual_seed(step)
-            loss = engine.forward_backward(batch)["loss"]
-            results.append([loss, *(each.grad for each in engine.model.parameters() if each.requires_grad)])
-        torch.testing.assert_close(*results, atol=1e-3, rtol=1e-2)
-        torch.testing.assert_close(replayed.model.neck.running_mean, plain.model.neck.running_mean)
-    assert len(replays) == 6
-
-
 @pytest.mark.parametrize("name", ["airhf_vit_tiny", "dafe_vit_tiny"])
-def test_any_batch_from_any_thread_gives_the_cpus_vectors(lively, name, replays):
+def test_any_batch_from_any_thread_gives_the_cpus_vectors(lively, name):
     model = lively(name)
     crops = list(np.random.default_rng(0).integers(256, size=(70, 2, 1, 3), dtype=np.uint8))
     expected = Embedder(model, device="cpu", precision="fp32")(crops)
     embed = Embedder(model, device="cuda", precision="fp32", batch_size=70)
     spans = [slice(start, start + count) for count in (1, 3, 20, 64, 70) for start in range(6)]
     with ThreadPoolExecutor(4) as pool:
-        embed(crops[0])
         results = list(pool.map(lambda span: embed(crops[span]), spans))
     for span, vectors in zip(spans, results, strict=True):
         assert np.array_equal((vectors @ expected.T).argmax(1), np.arange(70)[span])
         assert (vectors * expected[span]).sum(1).min() > 0.99
-    assert len(replays) == 25
     assert np.median((Embedder(model, device="cuda")(crops) * expected).sum(1)) > 0.99
 
 

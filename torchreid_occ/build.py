@@ -235,5 +235,4 @@ def engine(config: Config, data: Feed, network: nn.Module, chosen: Hardware) -> 
         Normalise(config.data.norm_mean, config.data.norm_std),
         compiled=config.train.compile,
         some_unused=bool(config.train.fixbase_epoch) or not objective.weight_x or host.is_stock_model(network),
-        replayed=chosen.device.type == "cuda" and world_size() == 1 and config.model.name in MODEL_NAMES,
     )

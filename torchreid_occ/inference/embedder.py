@@ -23,7 +23,7 @@ from torchreid_occ.hardware import Hardware
 from torchreid_occ.images import ImageSource, Pixels, read_ahead, read_batch, read_image
 from torchreid_occ.inference.exported import SUFFIXES, Exported
 from torchreid_occ.inference.network import PixelsToFeatures
-from torchreid_occ.inference.torch_runtime import ReplayedRuntime, TorchRuntime
+from torchreid_occ.inference.torch_runtime import TorchRuntime
 from torchreid_occ.models import ReidModel
 
 
@@ -60,11 +60,7 @@ class Embedder:
         self.trained_on, self.fingerprint = weights.trained_on, replace(weights, card=self.card).fingerprint()
         pipeline = PixelsToFeatures(network, self.card, weights.projection)
         hardware = Hardware.choose(device, precision)
-        self._on_gpu = hardware.device.type == "cuda"
-        if self._on_gpu and isinstance(network, ReidModel):
-            self.runtime = ReplayedRuntime(pipeline, hardware, (self.card.height, self.card.width), batch_size)
-        else:
-            self.runtime = TorchRuntime(pipeline, hardware)
+        self.runtime, self._on_gpu = TorchRuntime(pipeline, hardware), hardware.device.type == "cuda"
 
     @classmethod
     def load(cls, path: PathLike, model: str | None = None, **options: Any) -> Embedder:

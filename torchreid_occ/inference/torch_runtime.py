@@ -1,20 +1,13 @@
 """Running a model in PyTorch, with its weights cast and packed once."""
 
-import threading
-from functools import cached_property
-
 import numpy as np
 import torch
 from timm.layers import Mlp
 from torch import Tensor, nn
 
-from torchreid_occ.cuda_graphs import Recorder, Recording
 from torchreid_occ.hardware import Hardware
 from torchreid_occ.images import Pixels
 from torchreid_occ.kernels import ONEDNN
-
-RECORDED_BATCHES = (1, 2, 4, 8, 16, 24, 32, 48, 64)
-"""Larger ones keep a GPU busy with no recording."""
 
 
 class PackedLinear(nn.Module):
@@ -52,40 +45,8 @@ class TorchRuntime:
             _pack(self.network, hardware.dtype)
 
     def __call__(self, pixels: Pixels) -> np.ndarray:
-        return self._features(torch.from_numpy(pixels).to(self.hardware.device)).cpu().numpy()
-
-    def _features(self, pixels: Tensor) -> Tensor:
         with torch.inference_mode(), self.hardware.autocast():
-            return self.network(pixels)
+            return self.network(torch.from_numpy(pixels).to(self.hardware.device)).cpu().numpy()
 
     def __str__(self) -> str:
         return f"PyTorch on {self.hardware}"
-
-
-class ReplayedRuntime(TorchRuntime):
-    """One of our models on a GPU. A batch of `size` images is padded to the next one that was recorded."""
-
-    def __init__(self, network: nn.Module, hardware: Hardware, size: tuple[int, int], batch_size: int) -> None:
-        super().__init__(network, hardware)
-        for layer in self.network.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d):
-                layer.to(hardware.dtype)
-        self._size, self._lock = size, threading.Lock()
-        self._counts = sorted({min(count, batch_size) for count in RECORDED_BATCHES})
-
-    def __call__(self, pixels: Pixels) -> np.ndarray:
-        count = next((count for count in self._counts if count >= len(pixels)), None)
-        if count is None or pixels.shape[1:3] != self._size:
-            return super().__call__(pixels)
-        with self._lock, torch.inference_mode():
-            return self._recordings[count](torch.from_numpy(pixels))[: len(pixels)].cpu().numpy()
-
-    @cached_property
-    def _recordings(self) -> dict[int, Recording]:
-        """All at the first call, so that no later one stalls, or meets another thread's use of the GPU."""
-        recorder, recordings = Recorder(self.hardware.device), {}
-        for count in reversed(self._counts):  # the smaller ones reuse the largest one's memory
-            blank = torch.zeros(count, *self._size, 3, dtype=torch.uint8, device=self.hardware.device)
-            self._features(blank)
-            recordings[count] = Recording(recorder, self._features, blank)
-        return recordings

@@ -1,4 +1,4 @@
-"""torchreid's engine with mixed precision, compilation, CUDA graphs, DDP and per-step schedules."""
+"""torchreid's engine with mixed precision, compilation, DDP and per-step schedules."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,6 @@ from torch.optim import Optimizer
 
 from torchreid_occ import host
 from torchreid_occ.console import progress
-from torchreid_occ.cuda_graphs import Recorder, Recording
 from torchreid_occ.errors import UserError
 from torchreid_occ.hardware import Hardware, world_size
 from torchreid_occ.images import Normalise
@@ -61,9 +60,7 @@ class FastEngine(host.engine.Engine):
         normalise: Normalise | None = None,
         compiled: bool = False,
         some_unused: bool = False,
-        replayed: bool = False,
     ) -> None:
-        """`replayed` records both passes as a CUDA graph, for one process and a model that never asks the host."""
         super().__init__(datamanager, use_gpu=hardware.device.type == "cuda")
         self.model, self.optimizer, self.scheduler = model, optimizer, scheduler
         self.register_model("model", model, optimizer, scheduler)
@@ -78,9 +75,6 @@ class FastEngine(host.engine.Engine):
             self._forward = DistributedDataParallel(model, find_unused_parameters=some_unused)
         if compiled:
             self._forward = torch.compile(self._forward, dynamic=False)
-        self._replayed = replayed
-        self._last_step: object = None
-        self._recording: Recording | None = None
 
     def train(self, print_freq: int = 10, fixbase_epoch: int = 0, open_layers: Any = None) -> None:
         """One epoch."""
@@ -104,32 +98,17 @@ class FastEngine(host.engine.Engine):
         self.update_lr()
 
     def forward_backward(self, data: dict[str, Any]) -> dict[str, Tensor]:
-        batch = [tensor.to(self.hardware.device, non_blocking=True) for tensor in self.parse_data_for_train(data)]
-        terms = self._replay_passes(*batch) if self._replayed else self._passes(*batch)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return terms
-
-    def _passes(self, images: Tensor, identities: Tensor) -> dict[str, Tensor]:
-        """Sets the gradients, and gives the loss's terms."""
-        self.optimizer.zero_grad()
+        images, identities = (t.to(self.hardware.device, non_blocking=True) for t in self.parse_data_for_train(data))
         if images.dtype == torch.uint8:
             images = self.normalise(images)
         with self.hardware.autocast():
             outputs = self._forward(images)
         terms = self.objective(outputs, identities)
+        self.optimizer.zero_grad()
         self.scaler.scale(terms["loss"]).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         return {name: value.detach() for name, value in terms.items()}
-
-    def _replay_passes(self, images: Tensor, identities: Tensor) -> dict[str, Tensor]:
-        """A new image size, or layers that thaw, take one plain step and then a new recording."""
-        step = images.shape, images.dtype, [parameter.requires_grad for parameter in self.model.parameters()]
-        if step != self._last_step:
-            self._last_step, self._recording = step, None
-            return self._passes(images, identities)
-        if self._recording is None:
-            self._recording = Recording(Recorder(self.hardware.device), self._passes, images, identities)
-        return {name: value.clone() for name, value in self._recording(images, identities).items()}
 
     def _log(self, means: dict[str, float], step: int) -> None:
         if not torch.tensor(means["loss"]).isfinite():
