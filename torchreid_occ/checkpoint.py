@@ -38,7 +38,7 @@ class ModelCard:
     """The similarity threshold, and what it was measured to give."""
 
     @classmethod
-    def of(cls, model: ReidModel) -> ModelCard:
+    def of(cls, model: ReidModel) -> "ModelCard":
         return cls(model.name, model.current_options(), model.options.height, model.options.width)
 
 
@@ -53,7 +53,7 @@ class Weights:
     """(compact, D), applied to the unit vector."""
 
     @classmethod
-    def of(cls, model: nn.Module, card: ModelCard, trained_on: frozenset[int] = frozenset()) -> Weights:
+    def of(cls, model: nn.Module, card: ModelCard, trained_on: frozenset[int] = frozenset()) -> "Weights":
         state = {key: value.cpu().clone() for key, value in _without_classifier(model.state_dict()).items()}
         return cls(card, state, trained_on)
 
@@ -80,7 +80,7 @@ class Weights:
         tensor_file.write(path, KIND, {"card": asdict(self.card)}, self.state | extras)
 
     @classmethod
-    def load(cls, path: PathLike, stock_card: ModelCard | None = None) -> Weights:
+    def load(cls, path: PathLike, stock_card: ModelCard | None = None) -> "Weights":
         """A weights file, a run's folder, or a checkpoint. `stock_card` describes one that does not say what it is."""
         path = weights_path(path)
         if path.suffix.lower() == ".safetensors":

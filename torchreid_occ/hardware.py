@@ -22,7 +22,7 @@ class Hardware:
     precision: str
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> Hardware:
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         if device == "cuda":

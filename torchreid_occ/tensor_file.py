@@ -42,7 +42,7 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
         with safe_open(path, "pt") as file:
             header = read_stamp((file.metadata() or {}).get(_KEY), kind, path)
             return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-    except SafetensorError, OSError:
+    except (SafetensorError, OSError):
         raise unreadable(path, kind) from None
 
 

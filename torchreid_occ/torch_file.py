@@ -22,7 +22,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
                 f"{path} needs unpickling, which can run code, so it is not opened. Save its state_dict alone."
             ) from None
         raise unreadable(path, "weights") from None
-    except OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError:
+    except (OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError):
         raise unreadable(path, "weights") from None
     if not isinstance(checkpoint, dict):
         raise unreadable(path, "weights")

@@ -34,7 +34,7 @@ class Pedestrian:
     bag: Colour | None
 
     @classmethod
-    def random(cls, rng: Generator) -> Pedestrian:
+    def random(cls, rng: Generator) -> "Pedestrian":
         stripes, bag = (_colour(rng) if rng.random() < 0.4 else None for _ in range(2))
         skin = _SKIN[rng.integers(len(_SKIN))]
         return cls(skin, _colour(rng, 10, 110), _colour(rng), stripes, _colour(rng), rng.random() < 0.3, bag)

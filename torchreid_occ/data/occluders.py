@@ -42,7 +42,7 @@ class OccluderBank:
         tensor_file.write(path, _KIND, {"origin": self.origin}, tensors)
 
     @classmethod
-    def load(cls, path: PathLike) -> OccluderBank:
+    def load(cls, path: PathLike) -> "OccluderBank":
         """A bank file, or a folder of PNG cut-outs."""
         path = Path(path).expanduser()
         if path.is_dir():

@@ -117,7 +117,7 @@ class StockOrder(EpochSampler):
         super().__init__(items, batch_size, seed)
         try:
             self.stock = host.datamanager.build_train_sampler(items, name, batch_size=batch_size, **options)
-        except AssertionError, ValueError:
+        except (AssertionError, ValueError):
             raise UserError(f"{name} cannot fill batches of {batch_size} from this data with {options}.") from None
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:

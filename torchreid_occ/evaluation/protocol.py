@@ -95,12 +95,12 @@ class Evaluation:
         object.__setattr__(self, "scores", scores)
         object.__setattr__(self, "cmc", cmc)
 
-    def with_occlusion(self, occlusion: Occlusion) -> Evaluation:
+    def with_occlusion(self, occlusion: Occlusion) -> "Evaluation":
         """The same gallery, against occluded queries."""
         features, hidden = self.encoder.encode([record.path for record in self.splits.query], occlusion)
         return replace(self, query_features=features, hidden=hidden)
 
-    def of_queries(self, rows: np.ndarray) -> Evaluation:
+    def of_queries(self, rows: np.ndarray) -> "Evaluation":
         """Only these queries, with no re-ranking, and for this process alone."""
         splits = replace(self.splits, query=[self.splits.query[row] for row in rows])
         encoder = replace(self.encoder, shared=False)

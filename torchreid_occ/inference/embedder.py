@@ -63,7 +63,7 @@ class Embedder:
         self.runtime, self._on_gpu = TorchRuntime(pipeline, hardware), hardware.device.type == "cuda"
 
     @classmethod
-    def load(cls, path: PathLike, model: str | None = None, **options: Any) -> Embedder:
+    def load(cls, path: PathLike, model: str | None = None, **options: Any) -> "Embedder":
         """A weights file, a run's folder, an export or a checkpoint. `model` names the network of torchreid's own."""
         path = weights_path(path)
         if path.suffix.lower() in SUFFIXES:

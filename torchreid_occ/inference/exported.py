@@ -102,7 +102,7 @@ class Exported:
     runtime: OnnxRuntime | OpenVinoRuntime
 
     @classmethod
-    def load(cls, path: Path, device: str = "auto", precision: str = "auto") -> Exported:
+    def load(cls, path: Path, device: str = "auto", precision: str = "auto") -> "Exported":
         runtime = (OnnxRuntime if path.suffix.lower() == ".onnx" else OpenVinoRuntime)(path, device, precision)
         header = tensor_file.read_stamp(runtime.metadata, _KIND, path)
         if header["fingerprint"].endswith("-int8"):

@@ -102,7 +102,7 @@ class Gallery:
         tensor_file.write(path, _KIND, {"model": self.model}, tensors)
 
     @classmethod
-    def load(cls, path: PathLike, model: str) -> Gallery:
+    def load(cls, path: PathLike, model: str) -> "Gallery":
         header, tensors = tensor_file.read(path, _KIND)
         if header["model"] != model:
             raise UserError(

@@ -24,7 +24,7 @@ class AirhfNet(ReidModel):
         self.alwie = None
         if options.alwie:
             windows = [max(1, round(size / backbone.stride)) for size in options.window_sizes]
-            self.alwie = nn.ModuleList(map(AlWie, backbone.blocks[: len(windows)], windows, strict=True))
+            self.alwie = nn.ModuleList(map(AlWie, backbone.blocks, windows))
 
     def current_options(self) -> dict[str, Any]:
         return {**super().current_options(), "keep_rate": self.keep_rate}

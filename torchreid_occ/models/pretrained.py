@@ -36,7 +36,7 @@ def read_network(file: str) -> State:
     if path.suffix.lower() == ".safetensors":
         try:
             saved = safetensors.torch.load_file(path)
-        except safetensors.SafetensorError, OSError:
+        except (safetensors.SafetensorError, OSError):
             raise unreadable(path, "weights") from None
     else:
         saved = read_checkpoint(path)

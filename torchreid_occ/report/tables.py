@@ -17,7 +17,7 @@ def formatted(rows: Rows) -> list[list[str]]:
 def as_text(rows: Rows) -> str:
     cells = formatted(rows)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def as_markdown(rows: Rows) -> str:

@@ -27,7 +27,7 @@ class Feed:
     test_loader: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def train_loader(self) -> Feed:
+    def train_loader(self) -> "Feed":
         return self
 
     def __len__(self) -> int:

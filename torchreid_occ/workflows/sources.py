@@ -27,7 +27,7 @@ class SavedModel:
     stock_card: ModelCard | None = None
 
     @classmethod
-    def find(cls, text: str, overrides: Mapping[str, Any]) -> SavedModel:
+    def find(cls, text: str, overrides: Mapping[str, Any]) -> "SavedModel":
         named = None if Path(text).exists() else _NAMED.fullmatch(text)
         path = weights_path(named[4] if named else text)
         run = RunFolder(path.parent)
