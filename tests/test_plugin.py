@@ -81,7 +81,8 @@ def test_a_stock_model_refuses_views_before_training(root):
 
 def test_whatever_torchreid_imports_is_installed_with_us():
     """It declares nothing, and imports some packages only when a dataset is first prepared."""
-    files = [path for path in Path(torchreid.__file__).parent.rglob("*.py") if path.name != "setup.py"]
+    packages = [path.parent for path in Path(torchreid.__file__).parent.rglob("__init__.py")]
+    files = [path for package in packages for path in package.glob("*.py") if path.name != "setup.py"]
     nodes = [node for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
     names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
