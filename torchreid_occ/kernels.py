@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+ONEDNN_LAYERS = ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
+"""With AVX2 alone, a network's layers are faster on the default path."""
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -26,8 +28,8 @@ class _OneDnnLinear(nn.Linear):
 
 def train_linears_with_onednn(model: nn.Module) -> None:
     """In place. The parameters and their names stay as they are."""
-    if not ONEDNN or torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return  # with AVX2 alone, converting the layout costs more than it gains
+    if not ONEDNN_LAYERS:
+        return
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = _OneDnnLinear

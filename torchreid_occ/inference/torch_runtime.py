@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from torchreid_occ.hardware import Hardware
 from torchreid_occ.images import Pixels
-from torchreid_occ.kernels import ONEDNN
+from torchreid_occ.kernels import ONEDNN_LAYERS
 
 
 class PackedLinear(nn.Module):
@@ -41,7 +41,7 @@ class TorchRuntime:
         self.hardware, self.precision = hardware, hardware.precision
         self.network = network.to(hardware.device).requires_grad_(False)
         native = hardware.precision in ("fp32", Hardware.choose("cpu").precision)
-        if hardware.device.type == "cpu" and ONEDNN and native:
+        if hardware.device.type == "cpu" and ONEDNN_LAYERS and native:
             _pack(self.network, hardware.dtype)
 
     def __call__(self, pixels: Pixels) -> np.ndarray:
