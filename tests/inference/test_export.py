@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 from torchreid_occ import Embedder, UserError
 from torchreid_occ.checkpoint import ModelCard, Weights
@@ -36,16 +37,27 @@ def test_an_export_that_differs_is_not_saved(lively, tmp_path, monkeypatch):
         Embedder.load(tmp_path / "m.onnx")
 
 
-def test_a_compact_int8_export_reports_its_cost(run, root, cli, tmp_path):
-    data = ["--root", root, "-t", "occluded_duke"]
-    cli("compact", run, "--dim", 16, "--output", tmp_path / "c.safetensors")
-    words = ["export", tmp_path / "c.safetensors", *data, "--output", tmp_path / "m.xml"]
-    assert "occluded_duke, int8" in cli(*words, "--int8", root / "Occluded_Duke/bounding_box_train")
-    exported = Embedder.load(tmp_path / "m.xml")
+def test_a_compact_int8_export_reports_its_cost_and_has_a_fixed_shape_on_amx(run, root, cli, tmp_path, monkeypatch):
+    data, compact, file = ["--root", root, "-t", "occluded_duke"], tmp_path / "c.safetensors", tmp_path / "m.xml"
+    cli("compact", run, "--dim", 16, "--output", compact)
+    words = ["export", compact, *data, "--output", file, "--int8", root / "Occluded_Duke/bounding_box_train"]
+    # In a process of its own, a crash inside OpenVINO fails this test with the place where it happened.
+    command = [sys.executable, "-X", "faulthandler", "-m", "torchreid_occ", *words]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, f"{result.stderr.partition('C stack trace')[0]}\n{torch.cpu.get_capabilities()}"
+    assert "occluded_duke, int8" in result.stdout
+    exported = Embedder.load(file)
     assert exported(np.zeros((9, 9, 3), np.uint8)).shape == (1, 16)
-    assert exported.fingerprint != Embedder.load(tmp_path / "c.safetensors").fingerprint
-    assert cli.json("evaluate", tmp_path / "m.xml", *data)["occluded_duke"]["precision"] == "int8"
+    assert exported.fingerprint != Embedder.load(compact).fingerprint
+    assert cli.json("evaluate", file, *data)["occluded_duke"]["precision"] == "int8"
     assert "extension" in cli.error("export", run, "--output", tmp_path / "m.tflite")
+
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_int8": True})
+    on_amx, paths = Embedder.load(file), sorted(root.glob("Occluded_Duke/query/*"))
+    assert on_amx.runtime.model.input().partial_shape.is_static
+    vectors = on_amx(paths)
+    np.testing.assert_allclose(vectors, np.concatenate([on_amx(path) for path in paths]), atol=1e-6)
+    assert (vectors * exported(paths)).sum(1).mean() > exporting.MIN_MEAN_COSINE_INT8
 
 
 def test_a_signal_is_handled_after_two_openvino_models_are_dropped(tmp_path):

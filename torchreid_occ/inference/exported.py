@@ -81,17 +81,26 @@ class OpenVinoRuntime:
                 raise UserError(f"{path} needs its weights, {path.with_suffix('.bin').name}, beside it.") from None
             raise tensor_file.unreadable(path, _KIND) from None
         self.metadata = model.get_rt_info(METADATA_KEY).astype(str) if model.has_rt_info(METADATA_KEY) else None
+        if _needs_fixed_shape(model):
+            model.reshape([1, *model.input().partial_shape[1:]])
         settings = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": torch.get_num_threads()}
         self.model = core.compile_model(model, "CPU", settings)
         used = self.model.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = {"f32": "fp32", "f16": "fp16"}.get(used, used)
 
     def __call__(self, pixels: Pixels) -> np.ndarray:
-        # A request of its own, so that threads can share one model.
-        return self.model.create_infer_request().infer(pixels, share_inputs=True)[0]
+        request = self.model.create_infer_request()  # its own, so that threads can share one model
+        batches = [pixels] if self.model.input().partial_shape.is_dynamic else pixels[:, None]
+        return np.concatenate([request.infer(batch, share_inputs=True)[0] for batch in batches])
 
     def __str__(self) -> str:
         return f"OpenVINO in {self.precision}"
+
+
+def _needs_fixed_shape(model: Any) -> bool:
+    """With AMX, int8 and a free batch size can crash: github.com/openvinotoolkit/openvino/issues/37577."""
+    has_amx = torch.cpu.get_capabilities().get("amx_int8", False)
+    return has_amx and any(node.get_type_name() == "FakeQuantize" for node in model.get_ops())
 
 
 @dataclass(frozen=True)
